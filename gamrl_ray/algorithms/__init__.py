@@ -1,0 +1,26 @@
+"""Algorithms that train a policy π from log P(x) alone."""
+
+from gamrl_ray.algorithms.base import Algorithm
+from gamrl_ray.algorithms.distill import Distill
+from gamrl_ray.algorithms.distill_cyclic import DistillCyclic
+from gamrl_ray.algorithms.dpg_actor_critic import DpgActorCritic
+from gamrl_ray.algorithms.dpg_baseline import DpgBaseline
+from gamrl_ray.algorithms.dpg_off import DpgOff
+from gamrl_ray.algorithms.f_dpg import FDpg
+from gamrl_ray.algorithms.on_policy import DpgOn, Reinforce
+from gamrl_ray.algorithms.trajectory_balance import TrajectoryBalance
+
+ALGORITHMS: dict[str, Algorithm] = {
+    "distill": Distill(),
+    "dpg_off": DpgOff(),
+    "dpg_on": DpgOn(lr=5e-3),
+    "reinforce": Reinforce(lr=5e-3),
+    "dpg_baseline": DpgBaseline(),
+    "dpg_actor_critic": DpgActorCritic(),
+    "f_dpg": FDpg(),
+    "f_dpg_forward_kl": FDpg(divergence="forward_kl"),
+    "f_dpg_reverse_kl": FDpg(divergence="reverse_kl"),
+    "f_dpg_total_variation": FDpg(divergence="total_variation"),
+    "trajectory_balance": TrajectoryBalance(),
+    "distill_cyclic": DistillCyclic(),
+}

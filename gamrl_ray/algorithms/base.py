@@ -1,0 +1,104 @@
+"""What an algorithm is, and the proposal swap that the off-policy ones share."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from torch import Tensor
+
+from gamrl_ray.algorithms.problem import Traits
+from gamrl_ray.algorithms.training import Point, Training
+from gamrl_ray.energy.pool import Pool
+from gamrl_ray.errors import require
+from gamrl_ray.models.sampler import Sampler
+from gamrl_ray.options import Choice, Space, Tunable, option
+from gamrl_ray.sequences.batch import Batch
+
+
+@dataclass(frozen=True)
+class Algorithm(Tunable, ABC):
+    def check(self, traits: Traits) -> None:
+        """Refuse an energy that this algorithm cannot match."""
+
+    @abstractmethod
+    def train(self, training: Training) -> None: ...
+
+
+@dataclass(frozen=True)
+class Minibatch:
+    """Samples of m = ½(p + q), with log p and log q normalised and in float64."""
+
+    batch: Batch
+    log_target: Tensor
+    log_proposal: Tensor
+
+    @property
+    def log_source(self) -> Tensor:
+        return self.log_target.logaddexp(self.log_proposal) - math.log(2)
+
+
+@dataclass(frozen=True)
+class OffPolicy(Algorithm):
+    """Samples come from a frozen proposal q, which π replaces when it is better."""
+
+    swap_test: Literal["kl", "validation", "always", "never"] = option(
+        "kl", "what must improve for π to become the proposal"
+    )
+    swap_interval: int = option(1, "rounds between swap checks", least=1)
+    swap_margin: float = option(0.0, "nats a sequence by which π must beat the proposal", least=0)
+
+    def space(self) -> Space:
+        return super().space() | {
+            "swap_test": Choice(("kl", "validation", "always", "never")),
+            "swap_interval": Choice((1, 2, 4)),
+            "swap_margin": Choice((0.0, 0.02, 0.2)),
+        }
+
+    def pools(
+        self, training: Training, first: Sampler | None = None
+    ) -> Iterator[tuple[Pool, Sampler]]:
+        """Each round's samples and their proposal. Checks for a swap after the round's updates."""
+        require(
+            self.swap_test != "validation" or training.problem.validation is not None,
+            "--swap-test validation needs validation data",
+        )
+        proposal = training.problem.prior if first is None else first
+        incumbent = training.measure_other(proposal)
+        for number, _ in enumerate(training.rounds(), 1):
+            pool = training.draw(proposal)
+            if not pool.ess:
+                training.skip(training.updates_this_round())
+                continue
+            yield pool, proposal
+            # The tests compare with the true target, which is not yet the aim while annealing.
+            if training.annealing or (
+                number % self.swap_interval == 0 and self._passes(training, incumbent)
+            ):
+                proposal, incumbent = training.policy.copy(), training.measure()
+                training.swaps += 1
+
+    def _passes(self, training: Training, incumbent: Point) -> bool:
+        validation = training.problem.validation
+        if self.swap_test == "kl":
+            return incumbent["kl"] - training.measure()["kl"] > self.swap_margin
+        if self.swap_test == "validation" and validation is not None:
+            gain = incumbent["ce_validation"] - training.measure()["ce_validation"]
+            return gain * (float(validation.lengths.double().mean()) + 1) > self.swap_margin
+        return self.swap_test == "always"
+
+
+def from_both(training: Training, pool: Pool) -> Iterator[Minibatch]:
+    """A round's batches, half from where p has mass and half from where q has."""
+    for rows in training.minibatches(pool.weights + 1 / len(pool)):
+        log_target = pool.log_energy[rows] - pool.log_z
+        yield Minibatch(pool.batch[rows], log_target, pool.log_proposal[rows])
+
+
+def require_positive(positive: object, algorithm: str) -> None:
+    require(
+        positive,
+        f"{algorithm} needs P(x) > 0 everywhere, and this energy rules some sequences out: "
+        "use dpg_off",
+    )

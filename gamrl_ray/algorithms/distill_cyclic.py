@@ -1,0 +1,45 @@
+"""Cyclic distillation (Parshakova et al., CoNLL 2019).
+
+Retrain the prior on D plus the accepted samples, refit λ on it, and repeat while the acceptance
+rate improves. Each cycle moves the target, and the policy ends as a distillation of the last one.
+"""
+
+from dataclasses import dataclass
+from itertools import islice
+
+from gamrl_ray.algorithms.distill import Distill, acceptance_rate, imitate
+from gamrl_ray.algorithms.problem import Traits
+from gamrl_ray.algorithms.training import Training
+from gamrl_ray.errors import require
+from gamrl_ray.options import Choice, Space, option
+from gamrl_ray.sequences.batch import Batch
+
+# A smaller rise in the acceptance rate is within the noise of its estimate.
+WORTHWHILE_GAIN = 1.05
+
+
+@dataclass(frozen=True)
+class DistillCyclic(Distill):
+    cycle_rounds: int = option(8, "rounds of training between refits of λ", least=1)
+
+    def space(self) -> Space:
+        return super().space() | {"cycle_rounds": Choice((4, 8, 16))}
+
+    def check(self, traits: Traits) -> None:
+        require(traits.fitted_to_data, "distill_cyclic needs a GAM that is fitted to data")
+        super().check(traits)
+
+    def train(self, training: Training) -> None:
+        while training.updates_this_round():
+            problem, samples = training.problem, None
+            assert problem.data is not None and problem.refit is not None
+            for _ in islice(training.rounds(), self.cycle_rounds):
+                samples = self.topped_up(training, samples)
+                imitate(training, Batch.concat([problem.data, samples]))
+            training.publish()
+            refitted = problem.refit(training.policy.copy(), training.generator)
+            gain = acceptance_rate(refitted) / acceptance_rate(problem)
+            if gain < WORTHWHILE_GAIN or not training.updates_this_round():
+                break
+            training.retarget(refitted)
+        super().train(training)

@@ -1,0 +1,158 @@
+"""The loop that every sequence algorithm shares: rounds, measurements and the stopping rule."""
+
+import math
+import time
+from collections.abc import Callable, Iterator
+
+import torch
+from torch import Tensor
+
+from gamrl_ray.algorithms.annealing import RARE_ESS, Annealing
+from gamrl_ray.algorithms.problem import Problem, Schedule
+from gamrl_ray.energy.pool import Pool, draw_until, resample
+from gamrl_ray.errors import DivergedError
+from gamrl_ray.models.descent import Descent
+from gamrl_ray.models.network import Network
+from gamrl_ray.models.sampler import Sampler, cross_entropy
+from gamrl_ray.seeding import stream
+
+Point = dict[str, float]
+CLIP = 5.0
+WATCHED_SAMPLES = 300
+# Past this many nats a token, probabilities underflow in float32.
+DIVERGED_CE = 100.0
+
+
+class Training:
+    """One run. An algorithm iterates over `rounds()`, and calls `descend` or `skip` in each."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        schedule: Schedule,
+        lr: float,
+        seed: int,
+        report: Callable[[Point], None] = lambda point: None,
+    ) -> None:
+        self.problem, self.schedule, self.seed, self.report = problem, schedule, seed, report
+        self.policy = problem.start.copy().make_trainable()
+        self.descent = Descent(self.policy.parameters(), lr, CLIP)
+        self.generator = stream(seed, "training", self.policy.device)
+        self._watching = stream(seed, "curves", self.policy.device)
+        self.updates = self.skipped = self.swaps = self._evaluations = 0
+        self.ess, self.seconds, self.annealing = 0.0, 0.0, False
+        self._annealer: Annealing | None = None
+        self._measured: Point | None = None
+        self._started = time.perf_counter()
+
+    @property
+    def energy_evaluations(self) -> int:
+        return self._evaluations + (self._annealer.evaluations if self._annealer else 0)
+
+    def rounds(self) -> Iterator[None]:
+        """Go on until KL(p‖π) stops falling, or the updates reach their cap."""
+        schedule, best, stalled, decays = self.schedule, math.inf, 0, 0
+        if not self.updates + self.skipped:
+            self.publish()
+        while self.updates + self.skipped < schedule.max_updates:
+            yield
+            self.publish()
+            if self.annealing or self.problem.yardstick is None:
+                continue
+            kl = self.measure()["kl"]
+            # Far from p, noise hides slow progress, so wait longer before calling it a stall.
+            patience = schedule.patience * (3 if kl > 0.5 else 1)
+            best, stalled = (kl, 0) if kl < best - schedule.tolerance else (best, stalled + 1)
+            if stalled >= patience:
+                if decays == schedule.decays:
+                    return
+                stalled, decays = 0, decays + 1
+                self.descent.lr /= 3
+
+    def sample(self, proposal: Sampler, n: int) -> Pool:
+        return self._noted(Pool.draw(self.problem.energy, proposal, n, self.generator))
+
+    def draw(self, proposal: Sampler) -> Pool:
+        """A round's samples, as many as the target ESS takes."""
+        schedule, problem, first = self.schedule, self.problem, not self._evaluations
+        if self.annealing:
+            pool = self.sample(proposal, min(4 * schedule.target_ess, schedule.max_draws))
+        else:
+            sizes = schedule.target_ess, schedule.max_draws
+            pool = self._noted(draw_until(problem.energy, proposal, *sizes, self.generator))
+        if first and problem.path is not None and pool.ess < min(RARE_ESS, schedule.target_ess):
+            self._annealer, self.annealing = Annealing(problem.path), True
+        if self.annealing and self._annealer is not None:
+            eased = self._annealer.ease(pool)
+            self.annealing = eased is not None
+            pool = pool if eased is None else eased
+            self.ess = pool.ess
+        return pool
+
+    def minibatches(self, weights: Tensor) -> tuple[Tensor, ...]:
+        """A round's batches of rows, resampled by weight."""
+        size = self.schedule.batch_size
+        return resample(weights, size * self.updates_this_round(), self.generator).split(size)
+
+    def updates_this_round(self) -> int:
+        left = self.schedule.max_updates - self.updates - self.skipped
+        return min(self.schedule.round_updates, left)
+
+    def descend(self, loss: Tensor) -> None:
+        self.descent.step(loss)
+        self.updates, self._measured = self.updates + 1, None
+
+    def skip(self, batches: int) -> None:
+        """Count batches that had no weight."""
+        self.skipped += batches
+
+    def adopt(self, network: Network, updates: int) -> None:
+        """Take the weights of a network that was trained elsewhere."""
+        self.policy.load_state_dict(network.state_dict())
+        self.updates, self._measured = self.updates + updates, None
+
+    def retarget(self, problem: Problem) -> None:
+        self.problem, self._measured = problem, None
+
+    def measure(self) -> Point:
+        if self._measured is None:
+            self.descent.check_finite()
+            self._measured = self.measure_other(self.policy)
+            if not self._measured.get("ce_target", 0) < DIVERGED_CE:
+                raise DivergedError(f"CE(p, π) is past {DIVERGED_CE:g} nats a token")
+        return self._measured
+
+    @torch.no_grad()
+    def measure_other(self, model: Sampler) -> Point:
+        yardstick, validation, point = self.problem.yardstick, self.problem.validation, {}
+        if yardstick is not None:
+            scores = model.log_prob(yardstick.batch)
+            point = {"kl": yardstick.kl(scores), "ce_target": yardstick.cross_entropy(scores)}
+        if validation is not None:
+            if yardstick is None or validation is not yardstick.batch:
+                scores = model.log_prob(validation)
+            point["ce_validation"] = cross_entropy(scores, validation)
+        return point
+
+    def counts(self) -> Point:
+        return {
+            "updates": self.updates,
+            "skipped": self.skipped,
+            "swaps": self.swaps,
+            "energy_evaluations": self.energy_evaluations,
+            "train_seconds": self.seconds,
+        }
+
+    def _noted(self, pool: Pool) -> Pool:
+        self._evaluations, self.ess = self._evaluations + pool.draws, pool.ess
+        return pool
+
+    def publish(self) -> None:
+        point = {"step": self.updates + self.skipped, **self.measure()}
+        if self.problem.watched:
+            batch = self.policy.sample(WATCHED_SAMPLES, self._watching)
+            point |= {k: float(f(batch).double().mean()) for k, f in self.problem.watched.items()}
+        if self.annealing and self._annealer is not None:
+            point["beta"] = self._annealer.beta
+        self.seconds = time.perf_counter() - self._started
+        self.report(point | self.counts() | {"ess": self.ess, "lr": self.descent.lr})

@@ -1,0 +1,1 @@
+"""Features, energies, the fit of λ, and estimates by importance and rejection sampling."""

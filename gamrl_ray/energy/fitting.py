@@ -1,0 +1,130 @@
+"""Fitting a GAM's λ: how many samples that takes, and which features they cannot fit."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import torch
+
+from gamrl_ray.energy.features import Feature, measure_all
+from gamrl_ray.energy.gam import Gam, satisfies
+from gamrl_ray.energy.moments import RIDGE, Tally, solve_by_rejection, solve_by_snis
+from gamrl_ray.energy.pool import still_needed
+from gamrl_ray.energy.reference import DRAWS_AT_ONCE
+from gamrl_ray.errors import require
+from gamrl_ray.models.sampler import Sampler
+from gamrl_ray.sequences.batch import Batch
+
+Estimator = Literal["snis", "rejection"]
+# Boosting what fewer samples than this show would boost its unseen relatives without limit.
+FEWEST_EXAMPLES = 5
+# A feature whose target is missed by less than this is not worth more draws or a warning.
+NEGLIGIBLE = 0.005
+RIDGE_CHOICES = (RIDGE, 1e-3, 1e-2, 1e-1, 1.0, 10.0)
+
+
+@dataclass(frozen=True)
+class Fit:
+    gam: Gam
+    log_z: float
+    warnings: list[str]
+
+
+@dataclass(frozen=True)
+class GamFitter:
+    features: dict[str, Feature]
+    targets: tuple[float, ...]
+    required: tuple[Feature, ...] = ()
+    estimator: Estimator = "snis"
+    target_ess: int = 5000
+    max_draws: int = 1_000_000
+    # Given validation data, each weight's ridge is chosen by the GAM's likelihood of it.
+    ridge_data: Batch | None = None
+
+    def fit(self, prior: Sampler, generator: torch.Generator) -> Fit:
+        features = tuple(self.features.values())
+        tally, n = Tally.empty(len(features)), min(self.target_ess, self.max_draws)
+        while n:
+            batch = prior.sample(min(n, DRAWS_AT_ONCE), generator)
+            values = measure_all(features, batch)[satisfies(self.required, batch)]
+            tally, ess = tally.extended(values.cpu().numpy(), len(batch)), 0.0
+            if len(tally.counts):
+                weights, fitted = self._solve_what_can_be(tally)
+                ess = 0.0 if (self._missed(tally, weights) & ~fitted).any() else tally.ess(weights)
+            n = still_needed(tally.draws, ess, self.target_ess, self.max_draws)
+        require(
+            len(tally.counts),
+            f"none of {tally.draws:,} samples from the prior meets the hard requirements",
+        )
+        warnings = self._warnings(tally, weights, fitted)
+        ridges = self._choose_ridges(tally, fitted)
+        weights = self._solve(tally, fitted, ridges)
+        if self.estimator == "rejection" and fitted.any():
+            coins = np.random.default_rng(generator.initial_seed())
+            weights[fitted] = solve_by_rejection(
+                tally.of_features(fitted), self._reachable(tally)[fitted], ridges[fitted], coins
+            )
+        gam = Gam(prior, features, tuple(weights.tolist()), self.required)
+        return Fit(gam, tally.log_z(weights), warnings)
+
+    def _reachable(self, tally: Tally) -> np.ndarray:
+        return np.clip(self.targets, tally.values.min(0), tally.values.max(0))
+
+    def _solve(self, tally: Tally, fitted: np.ndarray, ridges: np.ndarray) -> np.ndarray:
+        weights = np.zeros(len(fitted))
+        targets = self._reachable(tally)[fitted]
+        weights[fitted] = solve_by_snis(tally.of_features(fitted), targets, ridges[fitted])
+        return weights
+
+    def _solve_what_can_be(self, tally: Tally) -> tuple[np.ndarray, np.ndarray]:
+        """λ, with 0 for each feature that too few samples show, and a mask of the others."""
+        fitted = np.ones(len(self.features), dtype=bool)
+        while True:
+            weights = self._solve(tally, fitted, np.full(len(fitted), RIDGE))
+            examples = np.array(
+                [self._examples(tally, weights, j) if on else np.inf for j, on in enumerate(fitted)]
+            )
+            if (examples >= FEWEST_EXAMPLES).all():
+                return weights, fitted
+            fitted[examples.argmin()] = False
+
+    def _examples(self, tally: Tally, weights: np.ndarray, feature: int) -> float:
+        """How many samples that count show the feature at other than its commonest value."""
+        others = np.where(np.arange(len(weights)) == feature, 0.0, weights)
+        shares = tally.shares(others)
+        levels, level_of = np.unique(tally.values[:, feature], return_inverse=True)
+        commonest = np.bincount(level_of, shares).argmax()
+        if levels[commonest] == self.targets[feature]:
+            return math.inf
+        counted = np.minimum(tally.counts, shares * tally.ess(others))
+        return float(counted[level_of != commonest].sum())
+
+    def _missed(self, tally: Tally, weights: np.ndarray) -> np.ndarray:
+        gap = np.abs(tally.moments(weights) - self.targets)
+        return np.asarray(gap > NEGLIGIBLE * np.maximum(1, np.abs(self.targets)))
+
+    def _warnings(self, tally: Tally, weights: np.ndarray, fitted: np.ndarray) -> list[str]:
+        names, moments = list(self.features), tally.moments(weights)
+        return [
+            f"the target {self.targets[j]:.4g} for {names[j]} cannot be met; the GAM has "
+            f"{moments[j]:.4g}"
+            if fitted[j]
+            else f"the prior never or hardly ever produces {names[j]} at another value than "
+            f"{moments[j]:.3g} in {tally.draws:,} samples, so its weight stays 0 and its target "
+            f"{self.targets[j]:.4g} is not met"
+            for j in np.flatnonzero(self._missed(tally, weights))
+        ]
+
+    def _choose_ridges(self, tally: Tally, fitted: np.ndarray) -> np.ndarray:
+        ridges = np.full(len(fitted), RIDGE)
+        if self.ridge_data is None:
+            return ridges
+        held_out = measure_all(tuple(self.features.values()), self.ridge_data).mean(0).cpu().numpy()
+        for feature in np.flatnonzero(fitted):
+            losses = []
+            for ridges[feature] in RIDGE_CHOICES:
+                weights = self._solve(tally, fitted, ridges)
+                losses.append(tally.log_z(weights) - weights @ held_out)
+            ridges[feature] = RIDGE_CHOICES[np.argmin(losses)]
+        return ridges

@@ -1,0 +1,103 @@
+"""Solving for λ so that E_p φ meets its targets, on one fixed tally of the prior's samples.
+
+The objective, log Σ count · exp⟨λ, φ⟩ - ⟨λ, target⟩ + ½ Σ ridge · λ², is convex.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import logsumexp, softmax
+
+RIDGE = 1e-5
+
+
+@dataclass(frozen=True)
+class Tally:
+    """The distinct rows of φ among `draws` samples, and how often each came up."""
+
+    values: np.ndarray
+    counts: np.ndarray
+    draws: int
+
+    @classmethod
+    def empty(cls, features: int) -> "Tally":
+        return cls(np.empty((0, features)), np.empty(0, dtype=np.int64), 0)
+
+    def extended(self, values: np.ndarray, draws: int) -> "Tally":
+        """With these rows of φ, which are what hard requirements left of `draws` samples."""
+        rows = np.concatenate([self.values, values])
+        counts = np.concatenate([self.counts, np.ones(len(values), dtype=np.int64)])
+        order = np.lexsort([np.zeros(len(rows)), *rows.T])
+        rows, counts = rows[order], counts[order]
+        is_first = np.ones(len(rows), dtype=bool)
+        is_first[1:] = (rows[1:] != rows[:-1]).any(1)
+        starts = np.flatnonzero(is_first)
+        return Tally(rows[starts], np.add.reduceat(counts, starts), self.draws + draws)
+
+    def log_masses(self, weights: np.ndarray) -> np.ndarray:
+        return np.log(self.counts) + self.values @ weights
+
+    def log_z(self, weights: np.ndarray) -> float:
+        return float(logsumexp(self.log_masses(weights)) - np.log(self.draws))
+
+    def shares(self, weights: np.ndarray) -> np.ndarray:
+        return np.asarray(softmax(self.log_masses(weights)))
+
+    def ess(self, weights: np.ndarray) -> float:
+        return float(1 / (self.shares(weights) ** 2 / self.counts).sum())
+
+    def moments(self, weights: np.ndarray) -> np.ndarray:
+        return self.shares(weights) @ self.values
+
+    def covariance(self, weights: np.ndarray) -> np.ndarray:
+        centred = self.values - self.moments(weights)
+        return centred.T @ (centred * self.shares(weights)[:, None])
+
+    def of_features(self, chosen: np.ndarray) -> "Tally":
+        return Tally(self.values[:, chosen], self.counts, self.draws)
+
+
+def _newton_step(
+    tally: Tally, weights: np.ndarray, gradient: np.ndarray, ridges: np.ndarray, trust: float
+) -> np.ndarray:
+    """A Newton step, shortened so that no two samples' log-weights move apart by over `trust`."""
+    step = -np.linalg.solve(tally.covariance(weights) + np.diag(ridges), gradient)
+    return step / max(1.0, float(np.ptp(tally.values @ step)) / trust)
+
+
+def solve_by_snis(tally: Tally, targets: np.ndarray, ridges: np.ndarray) -> np.ndarray:
+    """E_p φ from self-normalised importance weights; Newton's method with backtracking."""
+
+    def objective(weights: np.ndarray) -> float:
+        return tally.log_z(weights) - float(weights @ (targets - ridges * weights / 2))
+
+    weights, trust = np.zeros(len(targets)), 8.0
+    for _ in range(300):
+        gradient = tally.moments(weights) - targets + ridges * weights
+        step = _newton_step(tally, weights, gradient, ridges, trust)
+        if -gradient @ step < 1e-15:
+            break
+        if objective(weights + step) < objective(weights) + 1e-4 * (gradient @ step):
+            weights, trust = weights + step, 2 * trust
+        else:
+            trust = float(np.ptp(tally.values @ step)) / 4
+            if trust < 1e-9:
+                break
+    return weights
+
+
+def solve_by_rejection(
+    tally: Tally, targets: np.ndarray, ridges: np.ndarray, generator: np.random.Generator
+) -> np.ndarray:
+    """E_p φ from the samples that rejection accepts, afresh at each step.
+
+    Steps are noisy, so the answer is the mean of the later ones.
+    """
+    weights, path = np.zeros(len(targets)), []
+    for _ in range(600):
+        tilts = tally.values @ weights
+        accepted = generator.binomial(tally.counts, np.exp(tilts - tilts.max()))
+        gradient = accepted @ tally.values / accepted.sum() - targets + ridges * weights
+        weights = weights + 0.1 * _newton_step(tally, weights, gradient, ridges, trust=40.0)
+        path.append(weights)
+    return np.mean(path[200:], 0)

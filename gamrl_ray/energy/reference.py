@@ -1,0 +1,77 @@
+"""A fixed sample that covers p whatever a policy does. Reported figures rest on it."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from gamrl_ray.energy.pool import LogEnergy, Pool, still_needed
+from gamrl_ray.models.sampler import Sampler
+from gamrl_ray.sequences.batch import Batch
+from gamrl_ray.storage import Bundle
+
+DRAWS_AT_ONCE = 48_000
+
+
+@dataclass(frozen=True)
+class Reference:
+    """Draws from `proposal`, thinned at `log_threshold` to bound their memory."""
+
+    pool: Pool
+    proposal: Sampler
+    log_threshold: float
+
+    @classmethod
+    def draw(
+        cls,
+        energy: LogEnergy,
+        proposal: Sampler,
+        target_ess: int,
+        max_draws: int,
+        generator: torch.Generator,
+    ) -> "Reference":
+        parts: list[Pool] = []
+        n = min(target_ess, max_draws)
+        while n:
+            fresh = Pool.draw(energy, proposal, min(n, DRAWS_AT_ONCE), generator)
+            pool = Pool.concat([*parts, fresh])
+            log_threshold = pool.threshold_for(4 * target_ess)
+            if parts:  # thinning twice equals thinning once only if the threshold never falls
+                log_threshold = max(log_threshold, reference.log_threshold)
+            parts = [pool.thinned(log_threshold, generator)]
+            reference: Reference = cls(parts[0], proposal, log_threshold)
+            n = still_needed(pool.draws, parts[0].ess, target_ess, max_draws)
+        return reference
+
+    def joined(self, policy: Sampler, own: Pool) -> tuple[Pool, Tensor]:
+        """These samples and a policy's `own` as one pool, with log π of each.
+
+        Each is weighted against the mixture of both sources (the balance heuristic), which is as
+        sharp as the policy's samples where the policy is good, and not blind where it is not.
+        """
+        log_policy = torch.cat([policy.log_prob(self.pool.batch), own.log_proposal])
+        kept = torch.minimum(self.proposal.log_prob(own.batch), own.log_energy - self.log_threshold)
+        both = Pool.concat([self.pool, own])
+        log_mixture = torch.logaddexp(
+            log_policy + math.log(own.draws / both.draws),
+            torch.cat([self.pool.log_proposal, kept]) + math.log(self.pool.draws / both.draws),
+        )
+        return Pool(both.batch, both.log_energy, log_mixture, both.draws), log_policy
+
+    def store(self, bundle: Bundle) -> None:
+        bundle.info["reference"] = {"draws": self.pool.draws, "log_threshold": self.log_threshold}
+        tensors = {
+            "tokens": self.pool.batch.tokens.short(),
+            "log_energy": self.pool.log_energy,
+            "log_proposal": self.pool.log_proposal,
+        }
+        bundle.add("reference", {name: each.cpu().numpy() for name, each in tensors.items()})
+
+    @classmethod
+    def restore(cls, bundle: Bundle, proposal: Sampler, device: torch.device) -> "Reference":
+        info = bundle.info["reference"]
+        tensors = {k: torch.tensor(v, device=device) for k, v in bundle.group("reference").items()}
+        batch = Batch(tensors["tokens"].long())
+        pool = Pool(batch, tensors["log_energy"], tensors["log_proposal"], info["draws"])
+        return cls(pool, proposal, info["log_threshold"])

@@ -1,0 +1,1 @@
+"""Autoregressive networks, and their training by maximum likelihood."""

@@ -1,0 +1,73 @@
+"""Settings that a user can give and a search can vary."""
+
+import math
+from dataclasses import MISSING, dataclass, field, fields
+from typing import Any, Literal, get_args, get_origin, get_type_hints
+
+from gamrl_ray.errors import require
+
+
+def option(
+    default: Any, summary: str, *, least: float | None = None, positional: bool = False
+) -> Any:
+    """A dataclass field that is also a command-line argument."""
+    return field(
+        default=default, metadata={"help": summary, "least": least, "positional": positional}
+    )
+
+
+def argument(summary: str) -> Any:
+    """A required field that is also a positional command-line argument."""
+    return option(MISSING, summary, positional=True)
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def check_options(config: Any) -> None:
+    """Hold values from Python to the same choices and minimums as those from the command line."""
+    hints = get_type_hints(type(config))
+    for each in fields(config):
+        value, least = getattr(config, each.name), each.metadata.get("least")
+        if get_origin(hints[each.name]) is Literal:
+            choices = get_args(hints[each.name])
+            require(
+                value in choices,
+                f"{flag(each.name)} must be one of {', '.join(choices)}, not {value!r}",
+            )
+        if least is not None and value is not None:
+            for number in value if isinstance(value, tuple | list) else [value]:
+                require(
+                    least <= number < math.inf,
+                    f"{flag(each.name)} must be a finite number of at least {least}, not {number}",
+                )
+
+
+@dataclass(frozen=True)
+class LogRange:
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Choice:
+    values: tuple[str | float, ...]
+
+
+Space = dict[str, LogRange | Choice]
+
+
+@dataclass(frozen=True)
+class Tunable:
+    """An algorithm's settings. Its fields are what a record stores and `train` takes as flags."""
+
+    lr: float = option(1.5e-2, "learning rate")
+
+    def __post_init__(self) -> None:
+        require(0 < self.lr < math.inf, f"--lr must be a positive number, not {self.lr}")
+        check_options(self)
+
+    def space(self) -> Space:
+        """What the search varies around these defaults."""
+        return {"lr": LogRange(self.lr / 10, self.lr * 4)}

@@ -1,0 +1,1 @@
+"""Vocabularies, padded batches and file readers."""

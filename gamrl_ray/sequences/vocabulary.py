@@ -1,0 +1,58 @@
+"""The mapping between text and tokens."""
+
+from collections.abc import Iterable, Sequence
+from typing import Literal
+
+from gamrl_ray.errors import UserError, require
+from gamrl_ray.sequences.batch import Batch
+
+Unit = Literal["characters", "words"]
+MAX_SYMBOLS = 20_000
+MAX_LENGTH = 10_000
+
+
+def tokenise(text: str, unit: Unit) -> Sequence[str]:
+    return text.split() if unit == "words" else text
+
+
+class Vocabulary:
+    """Symbols in order: token `i` is `symbols[i]`. Words are joined by single spaces."""
+
+    def __init__(self, symbols: Iterable[str], unit: Unit = "characters") -> None:
+        self.symbols = tuple(symbols)
+        self.unit = unit
+        self.index = {symbol: token for token, symbol in enumerate(self.symbols)}
+        require(self.symbols, "the vocabulary is empty")
+        require(len(self.index) == len(self.symbols), "the vocabulary repeats a symbol")
+        require(
+            len(self) <= MAX_SYMBOLS,
+            f"the vocabulary has {len(self):,} symbols, and the limit is {MAX_SYMBOLS:,}",
+        )
+        for symbol in self.symbols:
+            require(
+                list(tokenise(symbol, unit)) == [symbol],
+                f"the symbol {symbol!r} is not one token when tokens are {unit}",
+            )
+
+    @classmethod
+    def covering(cls, texts: Iterable[str], unit: Unit) -> "Vocabulary":
+        symbols: set[str] = set()
+        for text in texts:
+            symbols.update(tokenise(text, unit))
+        return cls(sorted(symbols), unit)
+
+    def __len__(self) -> int:
+        return len(self.symbols)
+
+    def tokens_of(self, text: str) -> list[int]:
+        try:
+            return [self.index[symbol] for symbol in tokenise(text, self.unit)]
+        except KeyError as unknown:
+            raise UserError(f"the token {unknown} is not in the vocabulary") from None
+
+    def encode(self, texts: Iterable[str]) -> Batch:
+        return Batch.of([self.tokens_of(text) for text in texts])
+
+    def decode(self, batch: Batch) -> list[str]:
+        join = (" " if self.unit == "words" else "").join
+        return [join([self.symbols[token] for token in row]) for row in batch.rows()]

@@ -1,0 +1,92 @@
+"""Stored files: versioned, written atomically, and read without unpickling."""
+
+import hashlib
+import json
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from gamrl_ray.errors import DamagedFileError, UserError
+
+FORMAT = 1
+Json = dict[str, Any]
+
+
+def digest(value: object) -> str:
+    """A short, stable hash of JSON data."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    """Leave either the whole new file or whatever was there before."""
+    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with partial.open("wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+    except OSError as error:
+        raise UserError(f"cannot write {path}: {error.strerror}; stored files are intact") from None
+
+
+def to_json(content: Json) -> str:
+    return json.dumps({"format": FORMAT, **content}, allow_nan=False)
+
+
+def from_json(text: str | bytes, source: object) -> Json:
+    try:
+        content: Json = json.loads(text)
+        version = int(content.pop("format"))
+    except (ValueError, KeyError, TypeError, AttributeError):
+        raise DamagedFileError(f"{source} is damaged or cut short") from None
+    if version > FORMAT:
+        raise UserError(
+            f"{source} has format {version}, and this gamrl-ray reads up to format {FORMAT}: "
+            "upgrade gamrl-ray"
+        )
+    return content
+
+
+def write_json(path: Path, content: Json) -> None:
+    write_atomically(path, to_json(content).encode() + b"\n")
+
+
+def read_json(path: Path) -> Json:
+    return from_json(path.read_bytes(), path)
+
+
+@dataclass
+class Bundle:
+    """Arrays with a JSON description, stored as one safetensors file."""
+
+    info: Json = field(default_factory=dict)
+    arrays: dict[str, np.ndarray] = field(default_factory=dict)
+
+    def add(self, group: str, arrays: dict[str, np.ndarray]) -> None:
+        self.arrays |= {f"{group}/{name}": array.copy() for name, array in arrays.items()}
+
+    def group(self, group: str) -> dict[str, np.ndarray]:
+        prefix = f"{group}/"
+        return {k.removeprefix(prefix): v for k, v in self.arrays.items() if k.startswith(prefix)}
+
+    def write(self, path: Path) -> None:
+        write_atomically(path, safetensors.numpy.save(self.arrays, {"info": to_json(self.info)}))
+
+    @classmethod
+    def read(cls, path: Path) -> "Bundle":
+        try:
+            with safetensors.safe_open(path, "numpy") as file:
+                info = from_json((file.metadata() or {}).get("info", ""), path)
+                return cls(info, {name: file.get_tensor(name) for name in file.offset_keys()})
+        except safetensors.SafetensorError:
+            raise DamagedFileError(f"{path} is damaged or cut short") from None
