@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import MISSING, dataclass, field, fields
+from pathlib import Path
 from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 from gamrl_ray.errors import require
@@ -26,10 +27,16 @@ def flag(name: str) -> str:
 
 
 def check_options(config: Any) -> None:
-    """Hold values from Python to the same choices and minimums as those from the command line."""
+    """Hold values from Python to the same choices and minimums as those from the command line.
+
+    A repeatable option becomes a tuple without repeats, whether it was a list or a single value.
+    """
     hints = get_type_hints(type(config))
     for each in fields(config):
         value, least = getattr(config, each.name), each.metadata.get("least")
+        if get_origin(hints[each.name]) is tuple:
+            value = tuple(dict.fromkeys([value] if isinstance(value, str | int | Path) else value))
+            object.__setattr__(config, each.name, value)
         if get_origin(hints[each.name]) is Literal:
             choices = get_args(hints[each.name])
             require(
@@ -62,7 +69,7 @@ Space = dict[str, LogRange | Choice]
 class Tunable:
     """An algorithm's settings. Its fields are what a record stores and `train` takes as flags."""
 
-    lr: float = option(1.5e-2, "learning rate")
+    lr: float = option(2e-2, "learning rate")
 
     def __post_init__(self) -> None:
         require(0 < self.lr < math.inf, f"--lr must be a positive number, not {self.lr}")
@@ -70,4 +77,4 @@ class Tunable:
 
     def space(self) -> Space:
         """What the search varies around these defaults."""
-        return {"lr": LogRange(self.lr / 10, self.lr * 4)}
+        return {"lr": LogRange(self.lr / 10, self.lr * 3)}

@@ -39,8 +39,8 @@ def write_atomically(path: Path, content: bytes) -> None:
         raise UserError(f"cannot write {path}: {error.strerror}; stored files are intact") from None
 
 
-def to_json(content: Json) -> str:
-    return json.dumps({"format": FORMAT, **content}, allow_nan=False)
+def to_json(content: Json, allow_nan: bool = False) -> str:
+    return json.dumps({"format": FORMAT, **content}, allow_nan=allow_nan)
 
 
 def from_json(text: str | bytes, source: object) -> Json:
@@ -79,8 +79,12 @@ class Bundle:
         prefix = f"{group}/"
         return {k.removeprefix(prefix): v for k, v in self.arrays.items() if k.startswith(prefix)}
 
+    def without(self, *groups: str) -> "Bundle":
+        arrays = {k: v for k, v in self.arrays.items() if k.partition("/")[0] not in groups}
+        return Bundle(dict(self.info), arrays)
+
     def write(self, path: Path) -> None:
-        write_atomically(path, safetensors.numpy.save(self.arrays, {"info": to_json(self.info)}))
+        write_atomically(path, safetensors.numpy.save(self.arrays, {"info": to_json(self.info, allow_nan=True)}))
 
     @classmethod
     def read(cls, path: Path) -> "Bundle":

@@ -9,11 +9,12 @@ from typing import Literal
 from torch import Tensor
 
 from gamrl_ray.algorithms.problem import Traits
-from gamrl_ray.algorithms.training import Point, Training
+from gamrl_ray.algorithms.training import Training
 from gamrl_ray.energy.pool import Pool
 from gamrl_ray.errors import require
 from gamrl_ray.models.sampler import Sampler
 from gamrl_ray.options import Choice, Space, Tunable, option
+from gamrl_ray.records import Point
 from gamrl_ray.sequences.batch import Batch
 
 
@@ -76,7 +77,7 @@ class OffPolicy(Algorithm):
             if training.annealing or (
                 number % self.swap_interval == 0 and self._passes(training, incumbent)
             ):
-                proposal, incumbent = training.policy.copy(), training.measure()
+                proposal, incumbent = training.average.copy(), training.measure()
                 training.swaps += 1
 
     def _passes(self, training: Training, incumbent: Point) -> bool:

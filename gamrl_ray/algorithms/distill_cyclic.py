@@ -37,7 +37,7 @@ class DistillCyclic(Distill):
                 samples = self.topped_up(training, samples)
                 imitate(training, Batch.concat([problem.data, samples]))
             training.publish()
-            refitted = problem.refit(training.policy.copy(), training.generator)
+            refitted = problem.refit(training.average.copy(), training.generator)
             gain = acceptance_rate(refitted) / acceptance_rate(problem)
             if gain < WORTHWHILE_GAIN or not training.updates_this_round():
                 break

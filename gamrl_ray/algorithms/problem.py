@@ -51,10 +51,11 @@ class Schedule:
     max_updates: int = 2500
     round_updates: int = 25
     batch_size: int = 64
+    averaged_updates: int = 30
     target_ess: int = 1200
     max_draws: int = 40_000
     # After `patience` rounds that gain less than `tolerance` nats a sequence in KL(p‖π), the
     # learning rate falls to a third. The stall after the last of `decays` ends the run.
-    patience: int = 2
+    patience: int = 3
     tolerance: float = 0.005
-    decays: int = 3
+    decays: int = 2

@@ -14,9 +14,9 @@ from gamrl_ray.errors import DivergedError
 from gamrl_ray.models.descent import Descent
 from gamrl_ray.models.network import Network
 from gamrl_ray.models.sampler import Sampler, cross_entropy
+from gamrl_ray.records import Point
 from gamrl_ray.seeding import stream
 
-Point = dict[str, float]
 CLIP = 5.0
 WATCHED_SAMPLES = 300
 # Past this many nats a token, probabilities underflow in float32.
@@ -36,6 +36,11 @@ class Training:
     ) -> None:
         self.problem, self.schedule, self.seed, self.report = problem, schedule, seed, report
         self.policy = problem.start.copy().make_trainable()
+        # A moving average of the policy's weights is less noisy than the weights themselves. It
+        # is what gets measured, swapped in and returned.
+        self.average = problem.start.copy()
+        self._average_weights = [each.data for each in self.average.parameters()]
+        self._policy_weights = [each.data for each in self.policy.parameters()]
         self.descent = Descent(self.policy.parameters(), lr, CLIP)
         self.generator = stream(seed, "training", self.policy.device)
         self._watching = stream(seed, "curves", self.policy.device)
@@ -100,6 +105,8 @@ class Training:
 
     def descend(self, loss: Tensor) -> None:
         self.descent.step(loss)
+        rate = max(1 / self.schedule.averaged_updates, 10 / (self.updates + 10))
+        torch._foreach_lerp_(self._average_weights, self._policy_weights, rate)
         self.updates, self._measured = self.updates + 1, None
 
     def skip(self, batches: int) -> None:
@@ -108,7 +115,7 @@ class Training:
 
     def adopt(self, network: Network, updates: int) -> None:
         """Take the weights of a network that was trained elsewhere."""
-        self.policy.load_state_dict(network.state_dict())
+        self.average.load_state_dict(network.state_dict())
         self.updates, self._measured = self.updates + updates, None
 
     def retarget(self, problem: Problem) -> None:
@@ -117,7 +124,7 @@ class Training:
     def measure(self) -> Point:
         if self._measured is None:
             self.descent.check_finite()
-            self._measured = self.measure_other(self.policy)
+            self._measured = self.measure_other(self.average)
             if not self._measured.get("ce_target", 0) < DIVERGED_CE:
                 raise DivergedError(f"CE(p, π) is past {DIVERGED_CE:g} nats a token")
         return self._measured
@@ -150,7 +157,7 @@ class Training:
     def publish(self) -> None:
         point = {"step": self.updates + self.skipped, **self.measure()}
         if self.problem.watched:
-            batch = self.policy.sample(WATCHED_SAMPLES, self._watching)
+            batch = self.average.sample(WATCHED_SAMPLES, self._watching)
             point |= {k: float(f(batch).double().mean()) for k, f in self.problem.watched.items()}
         if self.annealing and self._annealer is not None:
             point["beta"] = self._annealer.beta

@@ -1,0 +1,72 @@
+"""How a task's metrics are searched on and tabulated.
+
+A sweep stores its layout, so that tables need neither the task nor its data.
+"""
+
+from dataclasses import dataclass, field
+
+from gamrl_ray.storage import Json
+
+
+@dataclass(frozen=True)
+class Quantity:
+    """A metric of a run, divided by another where `over` names one."""
+
+    label: str
+    metric: str
+    over: str | None = None
+
+
+@dataclass(frozen=True)
+class Ratio:
+    """Two metrics of one size and seed. A side with no algorithm is shared by all of them."""
+
+    name: str
+    label: str
+    numerator: tuple[str | None, str]
+    denominator: tuple[str | None, str]
+    # By size, as text, since these pass through JSON.
+    published: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Panel:
+    """A table and a figure against size: the references, then each algorithm's `metric`."""
+
+    name: str
+    title: str
+    metric: str
+    references: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Layout:
+    objective: Quantity
+    minimise: bool
+    size_label: str
+    ratios: list[Ratio]
+    panels: list[Panel]
+    league: list[Quantity]
+    # The algorithm that the league table's paired differences are taken from.
+    baseline: str
+    # What runs log at each step, besides the step and the objective.
+    curves: list[Quantity]
+    # A curve to draw against another, such as KL against energy evaluations.
+    efficiency: tuple[Quantity, Quantity] | None = None
+    # A counter whose rises are marked on training curves.
+    events: Quantity | None = None
+    notes: list[str] = field(default_factory=list)
+
+    @classmethod
+    def from_json(cls, stored: Json) -> "Layout":
+        efficiency, events = stored["efficiency"], stored["events"]
+        rebuilt = {
+            "objective": Quantity(**stored["objective"]),
+            "ratios": [Ratio(**each) for each in stored["ratios"]],
+            "panels": [Panel(**each) for each in stored["panels"]],
+            "league": [Quantity(**each) for each in stored["league"]],
+            "curves": [Quantity(**each) for each in stored["curves"]],
+            "efficiency": efficiency and tuple(Quantity(**each) for each in efficiency),
+            "events": events and Quantity(**events),
+        }
+        return cls(**stored | rebuilt)

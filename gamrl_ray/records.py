@@ -1,0 +1,89 @@
+"""A run's setting and its record: the truth that searches, tables and W&B are derived from."""
+
+import math
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from gamrl_ray.errors import DamagedFileError
+from gamrl_ray.storage import Json, digest, read_json, write_json
+
+# Raise this when a change to the code alters results, so that old and new are never mixed.
+RESULTS_VERSION = 1
+Phase = Literal["search", "eval"]
+Status = Literal["ok", "pruned", "diverged", "failed"]
+Point = dict[str, float]
+
+
+@dataclass(frozen=True)
+class Replicate:
+    """What all algorithms share: the data, the prior and λ of one size and seed."""
+
+    size: int
+    seed: int
+    variant: str = ""
+    phase: Phase = "eval"
+
+    def key(self, task_id: str) -> str:
+        return digest([RESULTS_VERSION, task_id, self.size, self.seed, self.variant, self.phase])
+
+
+@dataclass(frozen=True)
+class Setting:
+    size: int
+    algorithm: str
+    seed: int
+    params: Json
+    variant: str = ""
+    phase: Phase = "eval"
+    # In the search, the number of the proposal within its cell.
+    proposal: int | None = None
+
+    @property
+    def replicate(self) -> Replicate:
+        return Replicate(self.size, self.seed, self.variant, self.phase)
+
+    def run_id(self, task_id: str) -> str:
+        return digest([RESULTS_VERSION, task_id, asdict(self)])
+
+
+@dataclass
+class Record:
+    run_id: str
+    setting: Setting
+    status: Status
+    seconds: float = 0.0
+    metrics: dict[str, float | None] = field(default_factory=dict)
+    curve: list[dict[str, float | None]] = field(default_factory=list)
+    # Small tables that illustrate the run, each with a title, columns and rows.
+    exhibits: list[Json] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    error: str | None = None
+    provenance: Json = field(default_factory=dict)
+
+    def to_json(self) -> Json:
+        return vars(self) | {"setting": asdict(self.setting)}
+
+    @classmethod
+    def from_json(cls, stored: Json) -> "Record":
+        return cls(**stored | {"setting": Setting(**stored["setting"])})
+
+    def write(self, path: Path) -> None:
+        write_json(path, self.to_json())
+
+    @classmethod
+    def read(cls, path: Path) -> "Record":
+        try:
+            return cls.from_json(read_json(path))
+        except (KeyError, TypeError):
+            raise DamagedFileError(f"{path} is not a record") from None
+
+    @property
+    def reason(self) -> str:
+        """The last line of the error."""
+        return (self.error or "").strip().rpartition("\n")[2]
+
+
+def finite(values: Point) -> dict[str, float | None]:
+    """JSON has no infinity, and no table should."""
+    return {name: value if math.isfinite(value) else None for name, value in values.items()}

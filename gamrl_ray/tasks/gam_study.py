@@ -1,0 +1,105 @@
+"""From data to a GAM, and from a stored GAM to the problem of sampling it."""
+
+import math
+from dataclasses import dataclass, replace
+
+import torch
+
+from gamrl_ray.algorithms.problem import Problem
+from gamrl_ray.energy.features import measure_all, parse_feature
+from gamrl_ray.energy.fitting import Estimator, Fit, GamFitter
+from gamrl_ray.energy.gam import Gam
+from gamrl_ray.energy.reference import Reference
+from gamrl_ray.models.likelihood import checkpoints
+from gamrl_ray.models.network import Network
+from gamrl_ray.models.sampler import cross_entropy
+from gamrl_ray.seeding import stream
+from gamrl_ray.sequences.batch import Batch
+from gamrl_ray.sequences.vocabulary import Vocabulary
+from gamrl_ray.storage import Bundle
+from gamrl_ray.tasks.assessment import Study
+from gamrl_ray.tasks.stored_energy import (
+    restore_batch,
+    restore_gam,
+    restore_reference,
+    store_gam,
+)
+
+# Enough to compare two checkpoints, or to refit λ between cycles.
+ROUGH_ESS = 500
+
+
+@dataclass(frozen=True)
+class GamRecipe:
+    vocabulary: Vocabulary
+    # Feature specs by name, and the moments that the user sets in place of the data's.
+    specs: dict[str, str]
+    targets: dict[str, float]
+    required: tuple[str, ...]
+    estimator: Estimator
+    target_ess: int
+    max_draws: int
+    yardstick_size: int = 1000
+
+    def fitter(self, data: Batch) -> GamFitter:
+        features = {name: parse_feature(spec, self.vocabulary) for name, spec in self.specs.items()}
+        observed = measure_all(list(features.values()), data).mean(0).tolist()
+        return GamFitter(
+            features,
+            tuple(self.targets.get(name, x) for name, x in zip(features, observed, strict=True)),
+            tuple(parse_feature(spec, self.vocabulary) for spec in self.required),
+            self.estimator,
+            self.target_ess,
+            self.max_draws,
+        )
+
+    def store(self, bundle: Bundle, fit: Fit, generator: torch.Generator) -> None:
+        """Store the GAM, with a reference sample that is independent of the one that fitted λ."""
+        gam = fit.gam
+        store_gam(bundle, gam, self.specs, self.required)
+        Reference.draw(gam, gam.prior, self.target_ess, self.max_draws, generator).store(bundle)
+        bundle.info["warnings"] += fit.warnings
+
+    def study(self, bundle: Bundle, seed: int, device: torch.device) -> Study:
+        prior = Network.restore(bundle, "prior", device)
+        reference = restore_reference(bundle, prior)
+        data, validation, test = (
+            restore_batch(bundle, name, device) for name in ("data", "validation", "test")
+        )
+        fitter = self.fitter(data)
+
+        def pose(gam: Gam, start: Network, sample: Reference, coins: torch.Generator) -> Problem:
+            yardstick = sample.pool.thinned(sample.pool.threshold_for(self.yardstick_size), coins)
+            log_bound = gam.log_bound(start.max_length)
+            return Problem(gam, start, start, yardstick, validation, log_bound, None, data, refit)
+
+        def refit(network: Network, coins: torch.Generator) -> Problem:
+            ess = min(self.target_ess, self.yardstick_size)
+            gam = replace(fitter, target_ess=ess).fit(network, coins).gam
+            sample = Reference.draw(gam, network, ess, self.max_draws, coins)
+            return pose(gam, network, sample, coins)
+
+        gam = restore_gam(bundle, prior)
+        problem = pose(gam, prior, reference, stream(seed, "yardstick", device))
+        required = dict(zip(self.required, gam.required, strict=True))
+        return Study(problem, reference, fitter.features | required, data, test)
+
+
+def best_prior_for_gam(
+    start: Network, data: Batch, validation: Batch, fitter: GamFitter, seed: int
+) -> tuple[int, Network]:
+    """The checkpoint at which the GAM's own validation CE is best, and its number of updates.
+
+    A prior that has half learned a feature counts it twice once the GAM adds it.
+    """
+    rough = replace(fitter, target_ess=min(ROUGH_ESS, fitter.target_ess))
+    generator = stream(seed, "checkpoints", start.device)
+    best, best_loss, worse = (0, start), math.inf, 0
+    for updates, prior in checkpoints(start, data, seed):
+        fit = rough.fit(prior, generator)
+        loss = cross_entropy(fit.gam(validation) - fit.log_z, validation)
+        if loss < best_loss:
+            best, best_loss, worse = (updates, prior), loss, 0
+        elif (worse := worse + 1) == 3:
+            break
+    return best

@@ -1,0 +1,120 @@
+"""What the tasks that match a distribution over sequences have in common."""
+
+from abc import abstractmethod
+from dataclasses import dataclass, replace
+
+import torch
+
+from gamrl_ray.algorithms import ALGORITHMS
+from gamrl_ray.algorithms.base import Algorithm
+from gamrl_ray.algorithms.problem import Schedule, Traits
+from gamrl_ray.algorithms.training import Training
+from gamrl_ray.layout import Quantity
+from gamrl_ray.models.network import Network
+from gamrl_ray.options import option
+from gamrl_ray.records import Point, Replicate
+from gamrl_ray.seeding import stream
+from gamrl_ray.sequences.vocabulary import Vocabulary
+from gamrl_ray.storage import Bundle, Json
+from gamrl_ray.tasks.assessment import Study, assess_policy
+from gamrl_ray.tasks.base import Outcome, Report, Task, exhibit
+
+VALIDATION_CE = Quantity("validation CE", "ce_validation")
+TARGET_CE = Quantity("CE(p, π)", "ce_target")
+KL = Quantity("KL(p‖π)", "kl")
+EVALUATIONS = Quantity("energy evaluations", "energy_evaluations")
+SWAPS = Quantity("swaps", "swaps")
+CURVES = [KL, Quantity("ESS", "ess"), SWAPS, EVALUATIONS]
+COSTS = [Quantity("distinct samples", "distinct"), EVALUATIONS, Quantity("seconds", "train_seconds")]
+LEAGUE_KL = [KL, Quantity("KL against its own target", "kl_own_target")]
+SOURCES = {"data": "data", "prior": "r", "ebm": "energy", "policy": "π"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class MatchingTask(Task):
+    ALGORITHMS = ALGORITHMS
+
+    max_updates: int | None = option(None, "cap on a policy's updates", least=1)
+    batch_size: int | None = option(None, "sequences in each of a policy's updates", least=1)
+
+    @abstractmethod
+    def traits(self) -> Traits: ...
+
+    @abstractmethod
+    def default_schedule(self) -> Schedule: ...
+
+    @abstractmethod
+    def study(self, prepared: Bundle, replicate: Replicate, device: torch.device) -> Study: ...
+
+    def extra_metrics(
+        self, policy: Network, replicate: Replicate, generator: torch.Generator
+    ) -> Point:
+        return {}
+
+    def default_algorithms(self) -> tuple[str, ...]:
+        return ("distill", "dpg_off") if self.traits().bounded else ("dpg_off",)
+
+    def check(self, size: int, algorithm: Algorithm) -> None:
+        algorithm.check(self.traits())
+
+    def schedule(self) -> Schedule:
+        schedule = self.default_schedule()
+        batch_size = self.batch_size or schedule.batch_size
+        return replace(
+            schedule,
+            max_updates=self.max_updates or schedule.max_updates,
+            batch_size=batch_size,
+            target_ess=max(1, schedule.target_ess * batch_size // schedule.batch_size),
+        )
+
+    def run(
+        self,
+        prepared: Bundle,
+        replicate: Replicate,
+        algorithm: Algorithm,
+        report: Report,
+        device: torch.device,
+    ) -> Outcome:
+        study = self.study(prepared, replicate, device)
+        training = Training(study.problem, self.schedule(), algorithm.lr, replicate.seed, report)
+        algorithm.train(training)
+        policy, generator = training.average, stream(replicate.seed, "evaluation", device)
+        assessed, warnings = assess_policy(study, policy, generator)
+        metrics = prepared.info["metrics"] | training.measure() | assessed | training.counts()
+        if training.problem is not study.problem:
+            metrics["kl_own_target"] = training.measure()["kl"]
+            del metrics["kl"], metrics["tvd"]
+        metrics |= self.extra_metrics(policy, replicate, generator)
+        if not training.updates:
+            warnings.append("no sample had any weight, so the policy was never updated")
+        elif training.annealing:
+            warnings.append("training ended on an easier energy: raise --max-updates")
+        model = prepared.without("data", "validation", "test")
+        policy.store(model, "policy")
+        texts = stored_vocabulary(model).decode(policy.sample(5, generator))
+        exhibits = [exhibit("Samples of π", ["sequence"], [[text] for text in texts])]
+        if study.features:
+            exhibits.append(_moments_exhibit(list(study.features), prepared.info, metrics))
+        return Outcome(metrics, model, exhibits, prepared.info["warnings"] + warnings)
+
+
+def new_bundle(vocabulary: Vocabulary) -> Bundle:
+    stored = {"symbols": list(vocabulary.symbols), "unit": vocabulary.unit}
+    return Bundle({"kind": "sequences", "vocabulary": stored, "warnings": []})
+
+
+def stored_vocabulary(bundle: Bundle) -> Vocabulary:
+    return Vocabulary(**bundle.info["vocabulary"])
+
+
+def _moments_exhibit(features: list[str], info: Json, metrics: Point) -> Json:
+    weights = info["energy"].get("weights", {})
+    sources = [each for each in SOURCES if f"moment_{each}:{features[0]}" in metrics]
+    return exhibit(
+        "Weights and moments",
+        ["feature", "λ", *(SOURCES[source] for source in sources)],
+        [
+            [name, weights.get(name), *(metrics[f"moment_{source}:{name}"] for source in sources)]
+            for name in features
+        ],
+    )

@@ -1,0 +1,54 @@
+"""The motif study's tables."""
+
+from gamrl_ray.layout import Layout, Panel, Quantity, Ratio
+from gamrl_ray.tasks.matching import COSTS, CURVES, EVALUATIONS, KL, LEAGUE_KL, SWAPS, VALIDATION_CE
+from gamrl_ray.tasks.motif_presets import POSTER_RATIOS, POSTER_SIZES
+
+FREQUENCY = Quantity("motif frequency", "freq_policy")
+DPG_CE, DPG_FREQUENCY = ("dpg_off", "ce_policy"), ("dpg_off", "freq_policy")
+RATIOS = {
+    "ce_dpg_over_distill": ("CE dpg / distill", DPG_CE, ("distill", "ce_policy")),
+    "freq_dpg_over_distill": ("freq dpg / distill", DPG_FREQUENCY, ("distill", "freq_policy")),
+    "ce_dpg_over_prior": ("CE dpg / r", DPG_CE, (None, "ce_prior")),
+    "ce_dpg_over_entropy": ("CE dpg / H", DPG_CE, (None, "entropy")),
+    "freq_dpg_over_prior": ("freq dpg / r", DPG_FREQUENCY, (None, "freq_prior")),
+}
+UNITS = "CE is in nats a token, the end token included, and H is the true process's entropy."
+PUBLISHED = (
+    "Published values are from the poster of Parshakova, Andreoli and Dymetman (2019), averaged "
+    "over three motifs with a 2 × 200 LSTM. Its freq dpg / distill compares gains over r, where "
+    "ours is the plain ratio. Ratios against r depend on how long r is trained."
+)
+
+
+def motif_layout(models: dict[str, str], beside_poster: bool) -> Layout:
+    """`models` labels the references, by the suffix of their metrics."""
+
+    def published(name: str) -> dict[str, float]:
+        values = zip(map(str, POSTER_SIZES), POSTER_RATIOS[name], strict=True)
+        return dict(values) if beside_poster else {}
+
+    def references(prefix: str) -> dict[str, str]:
+        return {label: f"{prefix}_{suffix}" for suffix, label in models.items()}
+
+    return Layout(
+        objective=VALIDATION_CE,
+        minimise=True,
+        size_label="|D|",
+        ratios=[Ratio(name, *sides, published(name)) for name, sides in RATIOS.items()],
+        panels=[
+            Panel("ce", "Test CE", "ce_policy", {"truth": "entropy"} | references("ce")),
+            Panel(
+                "frequency",
+                "Motif frequency",
+                "freq_policy",
+                {"truth": "freq_truth"} | references("freq"),
+            ),
+        ],
+        league=[Quantity("CE / H", "ce_policy", "entropy"), *LEAGUE_KL, FREQUENCY, *COSTS],
+        baseline="dpg_off",
+        curves=[FREQUENCY, *CURVES],
+        efficiency=(EVALUATIONS, KL),
+        events=SWAPS,
+        notes=[UNITS, PUBLISHED] if beside_poster else [UNITS],
+    )
