@@ -38,6 +38,13 @@ class Panel:
     metric: str
     references: dict[str, str]
 
+    @classmethod
+    def of_moments(cls, number: int, feature: str) -> "Panel":
+        """Named by number, because a feature's text is the user's and may not suit a file name."""
+        sources = {"data": "data", "r": "prior", "GAM": "ebm"}
+        references = {label: f"moment_{source}:{feature}" for label, source in sources.items()}
+        return cls(f"feature_{number + 1}", f"Mean of {feature}", f"moment_policy:{feature}", references)
+
 
 @dataclass(frozen=True)
 class Layout:

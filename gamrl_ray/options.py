@@ -35,7 +35,9 @@ def check_options(config: Any) -> None:
     for each in fields(config):
         value, least = getattr(config, each.name), each.metadata.get("least")
         if get_origin(hints[each.name]) is tuple:
-            value = tuple(dict.fromkeys([value] if isinstance(value, str | int | Path) else value))
+            value = tuple([value] if isinstance(value, str | int | Path) else value)
+            if get_args(hints[each.name])[0] is not Path:
+                value = tuple(dict.fromkeys(value))
             object.__setattr__(config, each.name, value)
         if get_origin(hints[each.name]) is Literal:
             choices = get_args(hints[each.name])

@@ -81,10 +81,11 @@ class Training:
         """A round's samples, as many as the target ESS takes."""
         schedule, problem, first = self.schedule, self.problem, not self._evaluations
         if self.annealing:
-            pool = self.sample(proposal, min(4 * schedule.target_ess, schedule.max_draws))
+            pool = self.sample(proposal, schedule.max_draws // 2)
         else:
             sizes = schedule.target_ess, schedule.max_draws
-            pool = self._noted(draw_until(problem.energy, proposal, *sizes, self.generator))
+            log_z = -math.inf if problem.yardstick is None else problem.yardstick.log_z
+            pool = self._noted(draw_until(problem.energy, proposal, *sizes, self.generator, log_z))
         if first and problem.path is not None and pool.ess < min(RARE_ESS, schedule.target_ess):
             self._annealer, self.annealing = Annealing(problem.path), True
         if self.annealing and self._annealer is not None:

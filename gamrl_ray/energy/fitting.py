@@ -28,6 +28,7 @@ RIDGE_CHOICES = (RIDGE, 1e-3, 1e-2, 1e-1, 1.0, 10.0)
 class Fit:
     gam: Gam
     log_z: float
+    draws: int
     warnings: list[str]
 
 
@@ -66,7 +67,7 @@ class GamFitter:
                 tally.of_features(fitted), self._reachable(tally)[fitted], ridges[fitted], coins
             )
         gam = Gam(prior, features, tuple(weights.tolist()), self.required)
-        return Fit(gam, tally.log_z(weights), warnings)
+        return Fit(gam, tally.log_z(weights), tally.draws, warnings)
 
     def _reachable(self, tally: Tally) -> np.ndarray:
         return np.clip(self.targets, tally.values.min(0), tally.values.max(0))
@@ -110,9 +111,9 @@ class GamFitter:
             f"the target {self.targets[j]:.4g} for {names[j]} cannot be met; the GAM has "
             f"{moments[j]:.4g}"
             if fitted[j]
-            else f"the prior never or hardly ever produces {names[j]} at another value than "
-            f"{moments[j]:.3g} in {tally.draws:,} samples, so its weight stays 0 and its target "
-            f"{self.targets[j]:.4g} is not met"
+            else f"the prior never produces {names[j]}, or too seldom to fit it from {tally.draws:,} "
+            f"samples: its weight stays 0, and the GAM has {moments[j]:.4g} for a target of "
+            f"{self.targets[j]:.4g}"
             for j in np.flatnonzero(self._missed(tally, weights))
         ]
 

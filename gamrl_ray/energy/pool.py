@@ -67,6 +67,13 @@ class Pool:
     def ess(self) -> float:
         return effective_size(self.log_weights)
 
+    def ess_knowing(self, log_z: float) -> float:
+        """The ESS, or 0 if the samples miss most of a mass that is known from elsewhere.
+
+        Until the first rare, heavy sample comes up, the others can have a perfect ESS.
+        """
+        return self.ess if self.log_z > log_z - math.log(2) else 0.0
+
     @cached_property
     def log_z(self) -> float:
         return float(self.log_weights.logsumexp(0)) - math.log(self.draws)
@@ -130,10 +137,11 @@ def draw_until(
     target_ess: float,
     max_draws: int,
     generator: torch.Generator,
+    known_log_z: float = -math.inf,
 ) -> Pool:
     """Draw until the effective sample size reaches the target, or the draws reach their cap."""
     pool = Pool.draw(energy, proposal, min(math.ceil(1.3 * target_ess), max_draws), generator)
-    while n := still_needed(pool.draws, pool.ess, target_ess, max_draws):
+    while n := still_needed(pool.draws, pool.ess_knowing(known_log_z), target_ess, max_draws):
         pool = Pool.concat([pool, Pool.draw(energy, proposal, n, generator)])
     return pool
 

@@ -30,9 +30,11 @@ class Reference:
         target_ess: int,
         max_draws: int,
         generator: torch.Generator,
+        min_draws: int,
     ) -> "Reference":
+        """The ESS looks perfect until the first rare, heavy sample, hence `min_draws`."""
         parts: list[Pool] = []
-        n = min(target_ess, max_draws)
+        n = min(max(target_ess, min_draws), max_draws)
         while n:
             fresh = Pool.draw(energy, proposal, min(n, DRAWS_AT_ONCE), generator)
             pool = Pool.concat([*parts, fresh])
@@ -42,6 +44,7 @@ class Reference:
             parts = [pool.thinned(log_threshold, generator)]
             reference: Reference = cls(parts[0], proposal, log_threshold)
             n = still_needed(pool.draws, parts[0].ess, target_ess, max_draws)
+            n = max(n, min(min_draws, max_draws) - pool.draws)
         return reference
 
     def joined(self, policy: Sampler, own: Pool) -> tuple[Pool, Tensor]:

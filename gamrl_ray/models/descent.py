@@ -19,12 +19,14 @@ class Descent:
 
     @lr.setter
     def lr(self, lr: float) -> None:
-        self.adam.param_groups[0]["lr"] = lr
+        for group in self.adam.param_groups:
+            group["lr"] = lr * group.get("speed", 1.0)
 
-    def include(self, parameters: Iterable[Tensor]) -> None:
-        """Also train these, such as a critic's. Call it before the first step."""
-        self.parameters += parameters
-        self.adam.param_groups[0]["params"] = self.parameters
+    def include(self, parameters: Iterable[Tensor], speed: float = 1.0) -> None:
+        """Also train these, such as a critic's, at `speed` times the learning rate."""
+        added = list(parameters)
+        self.parameters = self.parameters + added
+        self.adam.add_param_group({"params": added, "lr": speed * self.lr, "speed": speed})
 
     def step(self, loss: Tensor) -> None:
         self.adam.zero_grad()

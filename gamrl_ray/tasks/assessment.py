@@ -18,7 +18,7 @@ from gamrl_ray.sequences.batch import Batch
 SAMPLES = 5000
 TRUSTED_ESS = 100
 # A frequency from a few hits inflates every ratio that it divides.
-ENOUGH_HITS, MOST_SAMPLES = 200, 200_000
+ENOUGH_HITS = 200
 
 
 @dataclass(frozen=True)
@@ -33,10 +33,10 @@ class Study:
 
 
 def frequency(
-    model: Sampler, event: Callable[[Batch], Tensor], generator: torch.Generator
+    model: Sampler, event: Callable[[Batch], Tensor], most_samples: int, generator: torch.Generator
 ) -> float:
     hits = drawn = 0
-    while hits < ENOUGH_HITS and drawn < MOST_SAMPLES:
+    while hits < ENOUGH_HITS and drawn < most_samples:
         hits += int(event(model.sample(SAMPLES, generator)).sum())
         drawn += SAMPLES
     return hits / drawn

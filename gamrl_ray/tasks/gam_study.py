@@ -26,7 +26,7 @@ from gamrl_ray.tasks.stored_energy import (
 )
 
 # Enough to compare two checkpoints, or to refit λ between cycles.
-ROUGH_ESS = 500
+ROUGH_ESS = 300
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,8 @@ class GamRecipe:
         """Store the GAM, with a reference sample that is independent of the one that fitted λ."""
         gam = fit.gam
         store_gam(bundle, gam, self.specs, self.required)
-        Reference.draw(gam, gam.prior, self.target_ess, self.max_draws, generator).store(bundle)
+        sizes = self.target_ess, self.max_draws
+        Reference.draw(gam, gam.prior, *sizes, generator, fit.draws).store(bundle)
         bundle.info["warnings"] += fit.warnings
 
     def study(self, bundle: Bundle, seed: int, device: torch.device) -> Study:
@@ -75,9 +76,9 @@ class GamRecipe:
 
         def refit(network: Network, coins: torch.Generator) -> Problem:
             ess = min(self.target_ess, self.yardstick_size)
-            gam = replace(fitter, target_ess=ess).fit(network, coins).gam
-            sample = Reference.draw(gam, network, ess, self.max_draws, coins)
-            return pose(gam, network, sample, coins)
+            fit = replace(fitter, target_ess=ess).fit(network, coins)
+            sample = Reference.draw(fit.gam, network, ess, self.max_draws, coins, fit.draws)
+            return pose(fit.gam, network, sample, coins)
 
         gam = restore_gam(bundle, prior)
         problem = pose(gam, prior, reference, stream(seed, "yardstick", device))

@@ -146,7 +146,7 @@ class MotifTask(MatchingTask):
         metrics, pool = assess_shared(study, generator), study.reference.pool
         for name, model in models.items():
             metrics[f"ce_{name}"] = cross_entropy(model.log_prob(test), test)
-            metrics[f"freq_{name}"] = frequency(model, process.has_motif, generator)
+            metrics[f"freq_{name}"] = self._frequency(model, replicate, generator)
         bundle.info["metrics"] = metrics | bundle.info.pop("metrics", {}) | {
             "entropy": process.entropy() / (self.length + 1),
             "freq_truth": self.motif_share,
@@ -201,4 +201,8 @@ class MotifTask(MatchingTask):
     def extra_metrics(
         self, policy: Network, replicate: Replicate, generator: torch.Generator
     ) -> Point:
-        return {"freq_policy": frequency(policy, self._process(replicate).has_motif, generator)}
+        return {"freq_policy": self._frequency(policy, replicate, generator)}
+
+    def _frequency(self, model: Network, replicate: Replicate, generator: torch.Generator) -> float:
+        has_motif = self._process(replicate).has_motif
+        return frequency(model, has_motif, self._preset.frequency_samples, generator)

@@ -28,6 +28,7 @@ class Preset:
     prior_epochs: int = 99
     converged_updates: int = 4000
     test_size: int = 5000
+    frequency_samples: int = 200_000
     # For the samples that fit λ, and for those that estimate Z.
     target_ess: int = 5000
     max_draws: int = 1_000_000
@@ -48,8 +49,8 @@ PRESETS: dict[PresetName, Preset] = {
     "scarce": Preset(
         sizes=(20, 50, 100, 200, 500),
         schedule=Schedule(max_updates=4000, patience=6, tolerance=0.003, decays=2),
-        target_ess=2000,
-        max_draws=2_000_000,
+        target_ess=1000,
+        max_draws=1_500_000,
     ),
     "smoke": Preset(
         Architecture(hidden=16, embedding=8),
@@ -59,6 +60,7 @@ PRESETS: dict[PresetName, Preset] = {
         prior_epochs=5,
         converged_updates=10,
         test_size=500,
+        frequency_samples=5000,
         target_ess=200,
         max_draws=24_000,
     ),

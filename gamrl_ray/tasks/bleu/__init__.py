@@ -1,0 +1,1 @@
+"""Translation: REINFORCE for BLEU, beside a conditional GAM."""
