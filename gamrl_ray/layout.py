@@ -63,6 +63,8 @@ class Layout:
     # A counter whose rises are marked on training curves.
     events: Quantity | None = None
     notes: list[str] = field(default_factory=list)
+    # How many of the league's first columns get a paired difference.
+    compared: int = 2
 
     @classmethod
     def from_json(cls, stored: Json) -> "Layout":

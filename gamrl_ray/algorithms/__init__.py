@@ -18,9 +18,9 @@ ALGORITHMS: dict[str, Algorithm] = {
     "dpg_baseline": DpgBaseline(),
     "dpg_actor_critic": DpgActorCritic(),
     "f_dpg": FDpg(),
-    "f_dpg_forward_kl": FDpg(divergence="forward_kl"),
+    "f_dpg_forward_kl": FDpg(lr=2e-2, divergence="forward_kl"),
     "f_dpg_reverse_kl": FDpg(divergence="reverse_kl"),
-    "f_dpg_total_variation": FDpg(divergence="total_variation"),
+    "f_dpg_total_variation": FDpg(lr=3e-3, divergence="total_variation"),
     "trajectory_balance": TrajectoryBalance(),
     "distill_cyclic": DistillCyclic(),
 }

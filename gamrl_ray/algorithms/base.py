@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
 from torch import Tensor
 
@@ -16,6 +16,8 @@ from gamrl_ray.models.sampler import Sampler
 from gamrl_ray.options import Choice, Space, Tunable, option
 from gamrl_ray.records import Point
 from gamrl_ray.sequences.batch import Batch
+
+SwapTest = Literal["kl", "validation", "always", "never"]
 
 
 @dataclass(frozen=True)
@@ -44,15 +46,13 @@ class Minibatch:
 class OffPolicy(Algorithm):
     """Samples come from a frozen proposal q, which π replaces when it is better."""
 
-    swap_test: Literal["kl", "validation", "always", "never"] = option(
-        "kl", "what must improve for π to become the proposal"
-    )
+    swap_test: SwapTest = option("kl", "what must improve for π to become the proposal")
     swap_interval: int = option(1, "rounds between swap checks", least=1)
     swap_margin: float = option(0.0, "nats a sequence by which π must beat the proposal", least=0)
 
     def space(self) -> Space:
         return super().space() | {
-            "swap_test": Choice(("kl", "validation", "always", "never")),
+            "swap_test": Choice(get_args(SwapTest)),
             "swap_interval": Choice((1, 2, 4)),
             "swap_margin": Choice((0.0, 0.02, 0.2)),
         }

@@ -13,7 +13,7 @@ from typing import Literal
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
-from gamrl_ray.algorithms.base import Minibatch, OffPolicy, from_both, require_positive
+from gamrl_ray.algorithms.base import Minibatch, OffPolicy, SwapTest, from_both, require_positive
 from gamrl_ray.algorithms.problem import Traits
 from gamrl_ray.algorithms.training import Training
 from gamrl_ray.options import option
@@ -38,6 +38,9 @@ def rewards(divergence: Divergence, log_policy: Tensor, samples: Minibatch) -> t
 
 @dataclass(frozen=True)
 class FDpg(OffPolicy):
+    # Weights of π/q are only sound while π stays near q, hence small steps and constant swaps.
+    lr: float = option(5e-3, "learning rate")
+    swap_test: SwapTest = option("always", "what must improve for π to become the proposal")
     divergence: Divergence = option("jensen_shannon", "the divergence that f_dpg descends")
 
     def check(self, traits: Traits) -> None:

@@ -82,6 +82,10 @@ class Task(ABC):
         """Everything that results depend on: contents and fingerprints, not paths and names."""
         return {each.name: getattr(self, each.name) for each in fields(self)}
 
+    def describe(self, name: str) -> str:
+        """What to call an entry of `identity` in a message."""
+        return "the hash of the data" if name in ("file", "files") else flag(name)
+
     def user_modules(self) -> list[ModuleType]:
         """The user's own code, which workers may be unable to import."""
         return []

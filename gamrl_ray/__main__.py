@@ -1,0 +1,3 @@
+from gamrl_ray.cli.main import main
+
+raise SystemExit(main())

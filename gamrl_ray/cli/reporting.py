@@ -1,0 +1,108 @@
+"""gamrl status, tables, upload and dashboard."""
+
+import pkgutil
+import shutil
+from collections.abc import Iterable, Sequence
+from contextlib import closing
+from pathlib import Path
+
+from rich.console import Console
+
+from gamrl_ray.cli.parsing import Parser
+from gamrl_ray.console import say
+from gamrl_ray.errors import require
+from gamrl_ray.folder import SweepFolder
+from gamrl_ray.report import search_tables
+from gamrl_ray.report.render import for_terminal
+from gamrl_ray.report.table import Table
+from gamrl_ray.sweep.settings import RESULTS
+from gamrl_ray.tasks import TASKS
+from gamrl_ray.tracking.content import standing_from
+from gamrl_ray.tracking.tracker import Tracker
+
+
+def _print(tables: Iterable[Table]) -> None:
+    console = Console(width=shutil.get_terminal_size((200, 0)).columns)
+    for table in tables:
+        if table.rows:
+            console.print(for_terminal(table), "")
+
+
+def _usual_folder() -> Path:
+    found = sorted(path.parent for path in RESULTS.glob("*/sweep.json"))
+    if RESULTS / "motif" in found:
+        return RESULTS / "motif"
+    require(found, f"there is no sweep under {RESULTS}/: run one, or name its folder")
+    require(len(found) == 1, f"name one of these sweeps: {', '.join(map(str, found))}")
+    return found[0]
+
+
+def status(parser: Parser, argv: Sequence[str]) -> None:
+    parser.add_argument("folder", nargs="?", metavar="DIR", help="the sweep's folder")
+    folder = SweepFolder(parser.parse_args(argv).folder or _usual_folder())
+    standing = folder.standing(say)
+    runs = standing.runs()
+    print(f"Sweep {standing.plan.name}: {len(runs)} of {standing.plan.runs} runs have ended.\n")
+    builders = (search_tables.best_so_far, search_tables.winners, search_tables.problems)
+    _print(build(standing) for build in builders)
+    if failed := [run for run in runs if run.status == "failed"]:
+        print(f"Each failed run's traceback is in its record, as in {folder.record_path(failed[0].run_id)}")
+
+
+def tables(parser: Parser, argv: Sequence[str]) -> None:
+    parser.add_argument("folder", nargs="?", metavar="DIR", help="(default: results/motif)")
+    parser.add_argument("--wandb", metavar="ENTITY/PROJECT", help="read the runs from W&B instead")
+    parser.add_argument("--sweep", metavar="NAME", help="which sweep, if the project has several")
+    parser.add_argument("--out", type=Path, metavar="DIR", help="(default: DIR/tables)")
+    parser.add_argument("--all", action="store_true", help="print every table, not just the results")
+    arguments = parser.parse_args(argv)
+    require(arguments.wandb or not arguments.sweep, "--sweep goes with --wandb")
+    from gamrl_ray.report.publish import write_report
+
+    if arguments.wandb:
+        from gamrl_ray.tracking.client import fetch_runs
+
+        standing = standing_from(fetch_runs(arguments.wandb), arguments.wandb, arguments.sweep)
+        folder = SweepFolder(arguments.folder or RESULTS / standing.plan.name)
+    else:
+        folder = SweepFolder(arguments.folder or _usual_folder())
+        standing = folder.standing(say)
+    out, layout = arguments.out or folder.tables, standing.plan.layout
+    main = {"ratios", "problems", *(panel.name for panel in layout.panels)}
+    if len(standing.plan.algorithms) > 2 or not layout.ratios:
+        main.add("league")
+    written = write_report(standing, out)
+    if not any(table.name in main for table in written):
+        main.add("counts")
+    _print(table for table in written if arguments.all or table.name in main)
+    say(f"All tables and figures are in {out / 'report.html'}, and beside it as separate files.")
+
+
+def upload(parser: Parser, argv: Sequence[str]) -> int:
+    parser.add_argument("folder", metavar="DIR", help="the sweep's folder")
+    parser.add_argument("path", nargs="?", metavar="ENTITY/PROJECT", help="(default: yours)")
+    arguments = parser.parse_args(argv)
+    folder = SweepFolder(arguments.folder)
+    plan = folder.read_plan()
+    with folder.locked(), closing(Tracker(folder, "online", arguments.path)) as tracker:
+        tracker.start()
+        if not tracker.finish():
+            return 1
+    say(f"W&B has every run of {plan.name}.")
+    return 0
+
+
+def dashboard(parser: Parser, argv: Sequence[str]) -> None:
+    parser.add_argument("path", metavar="ENTITY/PROJECT")
+    parser.add_argument("--folder", metavar="DIR", help="a sweep to suit (default: the motif study)")
+    arguments = parser.parse_args(argv)
+    from gamrl_ray.tracking.client import save_workspace
+
+    if arguments.folder:
+        plan = SweepFolder(arguments.folder).read_plan()
+        name, layout, spaces = plan.task, plan.layout, list(plan.searched.values())
+    else:
+        task = pkgutil.resolve_name(TASKS["motif"][0])()
+        name, layout, spaces = task.name, task.layout(), list(map(task.space, task.default_algorithms()))
+    searched = list(dict.fromkeys(setting for space in spaces for setting in space))
+    print(save_workspace(arguments.path, name, layout, searched))

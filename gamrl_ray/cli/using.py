@@ -1,0 +1,96 @@
+"""gamrl sample, score, translate and inspect."""
+
+import argparse
+from collections import Counter
+from collections.abc import Sequence
+from statistics import median
+
+from gamrl_ray.cli.parsing import Parser, add_options, given
+from gamrl_ray.console import say
+from gamrl_ray.energy.features import import_function
+from gamrl_ray.errors import require
+from gamrl_ray.sequences.readers import Source, read_sequences
+from gamrl_ray.sequences.text import read_lines
+from gamrl_ray.sequences.vocabulary import tokenise
+from gamrl_ray.tasks.bleu.corpus import tidy
+from gamrl_ray.trained import Run, load_run
+
+
+def _add_run(parser: Parser) -> None:
+    parser.add_argument("folder", metavar="DIR", help="a run, or a sweep for its winner")
+    parser.add_argument("--model", choices=["policy", "prior"], default="policy")
+    parser.add_argument("--device", choices=["auto", "cpu", "cuda"], default="auto")
+    cell = parser.add_argument_group("which winner of a sweep")
+    cell.add_argument("--size", type=int, metavar="N", help="(default: the largest)")
+    cell.add_argument("--algorithm", metavar="NAME", help="(default: the best in the search)")
+    cell.add_argument("--variant", metavar="MOTIF", help="(default: the first)")
+
+
+def _load(arguments: argparse.Namespace) -> Run:
+    cell = arguments.size, arguments.algorithm, arguments.variant
+    return load_run(arguments.folder, *cell, device=arguments.device)
+
+
+def _print_lines(lines: Sequence[object]) -> None:
+    print("".join(f"{line}\n" for line in lines), end="")
+
+
+def sample(parser: Parser, argv: Sequence[str]) -> None:
+    _add_run(parser)
+    parser.add_argument("-n", type=int, default=10, metavar="N", help="how many (default: 10)")
+    parser.add_argument("--seed", type=int, default=0, metavar="N", help="(default: 0)")
+    quasi = parser.add_argument_group("quasi-rejection sampling")
+    quasi.add_argument("--beta", type=float, metavar="X", help="keep x with chance p(x) / (β π(x))")
+    quasi.add_argument("--energy", metavar="MODULE:FUNCTION", help="an energy of your own")
+    arguments = parser.parse_args(argv)
+    run = _load(arguments)
+    if arguments.beta is None:
+        require(not arguments.energy, "--energy goes with --beta")
+        for chunk in run.sample_chunks(arguments.n, arguments.model, arguments.seed):
+            _print_lines(chunk)
+        return
+    require(arguments.model == "policy", "--beta works on the policy, not on --model prior")
+    energy = import_function(arguments.energy) if arguments.energy else None
+    kept = run.quasi_rejection(arguments.n, arguments.beta, arguments.seed, energy)
+    _print_lines(kept.sequences)
+    say(f"acceptance rate {kept.acceptance:.4f}, total variation from p {kept.total_variation:.4f}")
+    if not kept.trusted:
+        say("warning: the effective sample size is too low to trust these estimates")
+
+
+def score(parser: Parser, argv: Sequence[str]) -> None:
+    _add_run(parser)
+    add_options(parser, "the sequences", [Source])
+    arguments = parser.parse_args(argv)
+    run = _load(arguments)
+    texts = read_sequences(Source(**given(arguments, Source)), keep_blank=True).texts
+    _print_lines([f"{value:.6f}" for value in run.score(texts, arguments.model)])
+
+
+def translate(parser: Parser, argv: Sequence[str]) -> None:
+    _add_run(parser)
+    parser.add_argument("file", metavar="FILE", help="one sentence a line")
+    parser.add_argument("--seed", type=int, metavar="N", help="sample, where the default is greedy")
+    arguments = parser.parse_args(argv)
+    lines = enumerate(read_lines(arguments.file), 1)
+    sentences = [tidy(line, f"{arguments.file}, line {number}") for number, line in lines]
+    _print_lines(_load(arguments).translate(sentences, arguments.model, arguments.seed))
+
+
+def inspect(parser: Parser, argv: Sequence[str]) -> None:
+    add_options(parser, "the sequences", [Source])
+    parser.add_argument("--tokens", choices=["characters", "words"], default="characters")
+    arguments = parser.parse_args(argv)
+    reading = read_sequences(Source(**given(arguments, Source)))
+    lengths, symbols = [], Counter[str]()
+    for text in reading.texts:
+        tokens = tokenise(text, arguments.tokens)
+        lengths.append(len(tokens))
+        symbols.update(tokens)
+    commonest = " ".join(repr(symbol) for symbol, _ in symbols.most_common(40))
+    print(f"format: {reading.format}")
+    print(f"records: {len(lengths)} ({len(set(reading.texts))} distinct)")
+    print(f"lengths: {min(lengths)} to {max(lengths)}, median {median(lengths):g}, total {sum(lengths)}")
+    print(f"symbols: {len(symbols)}; the commonest: {commonest}")
+    for text in reading.texts[:3]:
+        print(f"example: {text[:70]!r}{'...' if len(text) > 70 else ''}")

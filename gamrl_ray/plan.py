@@ -1,0 +1,75 @@
+"""What a sweep is meant to run."""
+
+from dataclasses import asdict, dataclass
+
+from gamrl_ray.layout import Layout
+from gamrl_ray.records import Phase, Replicate, Setting
+from gamrl_ray.storage import Json
+
+# Evaluation seeds count from 0, and tuning seeds from here, so the two never meet.
+FIRST_TUNING_SEED = 1000
+
+
+@dataclass(frozen=True)
+class Cell:
+    size: int
+    algorithm: str
+
+    def __str__(self) -> str:
+        return f"{self.size}/{self.algorithm}"
+
+
+@dataclass(frozen=True)
+class Plan:
+    name: str
+    # Rises with each extension, so that the newest of several copies can be told.
+    revision: int
+    task: str
+    task_id: str
+    options: Json
+    results_version: int
+    layout: Layout
+    variants: list[str]
+    tuning_seeds: int
+    eval_seeds: int
+    # Proposals of one cell that may run at once. Each batch sees only the batches before it.
+    search_batch: int
+    # By algorithm, the settings that the search varies, and those of them that take few values.
+    searched: dict[str, list[str]]
+    choices: dict[str, list[str]]
+    budgets: dict[Cell, int]
+
+    @property
+    def sizes(self) -> list[int]:
+        return sorted({cell.size for cell in self.budgets})
+
+    @property
+    def algorithms(self) -> list[str]:
+        return list(dict.fromkeys(cell.algorithm for cell in self.budgets))
+
+    @property
+    def runs(self) -> int:
+        seeds = sum(self.tuning_seeds * n + self.eval_seeds for n in self.budgets.values())
+        return seeds * len(self.variants)
+
+    def replicates(self, size: int, phase: Phase) -> list[Replicate]:
+        seeds = range(self.eval_seeds)
+        if phase == "search":
+            seeds = range(FIRST_TUNING_SEED, FIRST_TUNING_SEED + self.tuning_seeds)
+        return [Replicate(size, seed, variant, phase) for seed in seeds for variant in self.variants]
+
+    def settings(self, cell: Cell, params: Json, proposal: int | None) -> list[Setting]:
+        """The runs of a numbered proposal, or without a number those that evaluate `params`."""
+        return [
+            Setting(cell.size, cell.algorithm, each.seed, params, each.variant, each.phase, proposal)
+            for each in self.replicates(cell.size, "eval" if proposal is None else "search")
+        ]
+
+    def to_json(self) -> Json:
+        budgets = [asdict(cell) | {"proposals": n} for cell, n in self.budgets.items()]
+        return vars(self) | {"layout": asdict(self.layout), "budgets": budgets}
+
+    @classmethod
+    def from_json(cls, stored: Json) -> "Plan":
+        budgets = {Cell(x["size"], x["algorithm"]): x["proposals"] for x in stored["budgets"]}
+        return cls(**stored | {"layout": Layout.from_json(stored["layout"]), "budgets": budgets})

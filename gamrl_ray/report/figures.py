@@ -1,0 +1,155 @@
+"""Figures, each as PNG and PDF bytes that depend on the records alone."""
+
+import io
+import math
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
+
+from gamrl_ray.layout import Quantity
+from gamrl_ray.plan import Cell
+from gamrl_ray.records import Record
+from gamrl_ray.report.result_tables import Results
+from gamrl_ray.report.statistics import Estimate
+from gamrl_ray.report.table import Table
+from gamrl_ray.standing import Standing
+
+COLOURS = str.split(
+    "#0072b2 #d55e00 #009e73 #cc79a7 #e69f00 #56b4e9 #882255 #999933 #332288 #44aa99 #aa4499 #663300"
+)
+REFERENCE_STYLES = [("k", ":", ""), ("0.45", "--", "s"), ("0.65", "-.", "^"), ("k", "--", "x")]
+
+
+@dataclass(frozen=True)
+class Picture:
+    name: str
+    title: str
+    png: bytes
+    pdf: bytes
+
+
+def pictures(standing: Standing, results: Results, panels: list[Table], mark: str) -> list[Picture]:
+    style = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}
+    drawn = []
+    with matplotlib.rc_context(style), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        for name, title, figure in _Painter(standing, results).figures(panels):
+            figure.suptitle(title + mark)
+            entries = {
+                label: handle
+                for axes in figure.axes
+                for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
+            }
+            figure.legend(entries.values(), entries, loc="outside right center", frameon=False)
+            png, pdf = io.BytesIO(), io.BytesIO()
+            figure.savefig(png, format="png", dpi=120)
+            figure.set_layout_engine("none")
+            figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
+            drawn.append(Picture(name, title, png.getvalue(), pdf.getvalue()))
+    return drawn
+
+
+def _plain_log(axes: Axes, which: str) -> None:
+    """Matplotlib's own labels for a log axis are maths, which is switched off for users' text."""
+    axes.set(**{f"{which}scale": "log"})
+    axis = axes.xaxis if which == "x" else axes.yaxis
+    low, high = axis.get_view_interval()
+    axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 50 * low else (1,)))
+    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    axis.set_minor_locator(NullLocator())
+
+
+def _curve(run: Record, x: str, y: str) -> list[tuple[float, float]]:
+    pairs = ((point.get(x), point.get(y)) for point in run.curve)
+    return [(a, b) for a, b in pairs if a is not None and b is not None]
+
+
+class _Painter:
+    def __init__(self, standing: Standing, results: Results) -> None:
+        self.standing, self.results = standing, results
+        self.plan, self.layout = standing.plan, standing.plan.layout
+        names = self.plan.algorithms
+        self.colour = {name: COLOURS[place % len(COLOURS)] for place, name in enumerate(names)}
+
+    def figures(self, panels: list[Table]) -> Iterator[tuple[str, str, Figure]]:
+        for table in panels:
+            yield table.name, table.title, self._against_size(table)
+        if self.standing.runs():
+            yield "learning_rate", "The search", self._against_lr()
+        if any(self.results.runs.values()):
+            step, events = Quantity("updates", "step"), self.layout.events
+            title = "Training on the first evaluation seed" + (f"; dots are {events.label}" if events else "")
+            yield "curves", title, self._curves(step, self.layout.objective, events)
+            if self.layout.efficiency:
+                figure = self._curves(*self.layout.efficiency, events=None, log=True)
+                yield "efficiency", "Efficiency on the first evaluation seed", figure
+
+    def _against_size(self, table: Table) -> Figure:
+        figure, sizes = Figure((7.5, 3.8), layout="constrained"), self.plan.sizes
+        axes = figure.subplots()
+        for place, (name, label) in enumerate(list(table.columns.items())[1:], 1):
+            points = [
+                (size, each.mean, (each.high or each.mean) - each.mean)
+                for size, row in zip(sizes, table.rows, strict=True)
+                if isinstance(each := row[place], Estimate) and each.mean is not None
+            ]
+            colour, line, marker = REFERENCE_STYLES[(place - 1) % len(REFERENCE_STYLES)]
+            if name in self.colour:
+                colour, line, marker = self.colour[name], "-", "o"
+            x, y, margin = zip(*points, strict=True)
+            style = {"color": colour, "ls": line, "marker": marker or ("_" if len(x) == 1 else "")}
+            axes.errorbar(x, y, margin, label=label, markersize=4, capsize=2, lw=1.2, **style)
+        _plain_log(axes, "x")
+        axes.set_xticks(sizes, [f"{size:,}" for size in sizes])
+        axes.set_xlabel(self.layout.size_label)
+        return figure
+
+    def _by_size(self, x: str, y: str) -> tuple[Figure, list[tuple[Cell, Axes]]]:
+        sizes = self.plan.sizes
+        across, down = min(len(sizes), 3), math.ceil(len(sizes) / 3)
+        size = (3.4 * across + 2, 2.6 * down + 0.6) if len(sizes) > 1 else (7.5, 4.2)
+        figure = Figure(size, layout="constrained")
+        grid = {each: figure.add_subplot(down, across, n) for n, each in enumerate(sizes, 1)}
+        for each, axes in grid.items():
+            axes.set(xlabel=x, ylabel=y)
+            axes.set_title(f"{self.layout.size_label} = {each:,}", fontsize="medium")
+            axes.ticklabel_format(useOffset=False)
+        return figure, [(cell, grid[cell.size]) for cell in self.plan.budgets]
+
+    def _against_lr(self) -> Figure:
+        figure, cells = self._by_size("learning rate", self.layout.objective.label)
+        for cell, axes in cells:
+            for status, marker, suffix in (("ok", "o", ""), ("pruned", "x", ", pruned")):
+                runs = [run for run in self.standing.search_runs(cell) if run.status == status]
+                points = [(run.setting.params["lr"], self.standing.score(run)) for run in runs]
+                if points:
+                    style = {"color": self.colour[cell.algorithm], "markersize": 4, "alpha": 0.8}
+                    axes.plot(*zip(*points, strict=True), marker, label=cell.algorithm + suffix, **style)
+        for axes in figure.axes:
+            if axes.lines:
+                _plain_log(axes, "x")
+        return figure
+
+    def _curves(self, x: Quantity, y: Quantity, events: Quantity | None, log: bool = False) -> Figure:
+        figure, cells = self._by_size(x.label, y.label)
+        for cell, axes in cells:
+            for run in self.results.runs[cell][:1]:
+                points = [pair for pair in _curve(run, x.metric, y.metric) if not log or min(pair) > 0]
+                colour = self.colour[cell.algorithm]
+                if points:
+                    axes.plot(*zip(*points, strict=True), color=colour, lw=1.2, label=cell.algorithm)
+                counted = _curve(run, x.metric, events.metric) if events else []
+                rises = {at for (_, before), (at, after) in pairwise(counted) if after > before}
+                if marked := [pair for pair in points if pair[0] in rises]:
+                    axes.plot(*zip(*marked, strict=True), "o", color=colour, markersize=2.5)
+        for axes in figure.axes:
+            if log and axes.lines:
+                _plain_log(axes, "x")
+                _plain_log(axes, "y")
+        return figure

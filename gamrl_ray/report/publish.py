@@ -1,0 +1,57 @@
+"""Writing a sweep's tables, figures and page."""
+
+import base64
+from dataclasses import replace
+from pathlib import Path
+
+import jinja2
+
+from gamrl_ray.report import search_tables
+from gamrl_ray.report.figures import Picture, pictures
+from gamrl_ray.report.render import as_csv, as_latex, as_markdown, printable
+from gamrl_ray.report.result_tables import Results
+from gamrl_ray.report.table import Table, parts
+from gamrl_ray.standing import Standing
+from gamrl_ray.storage import write_atomically
+
+
+def write_report(standing: Standing, out: Path) -> list[Table]:
+    """Returns the tables that are meant for reading, the main ones first."""
+    results, plan, runs = Results(standing), standing.plan, standing.runs()
+    evaluated = sum(run.status == "ok" and run.setting.phase == "eval" for run in runs)
+    planned = len(plan.budgets) * plan.eval_seeds * len(plan.variants)
+    mark = ""
+    if len(runs) < plan.runs or evaluated < planned:
+        mark = f" (partial: {len(runs)} of {plan.runs} runs ended, {evaluated} of {planned} evaluated)"
+    panels = [results.panel(panel) for panel in plan.layout.panels]
+    tables = [
+        *(results.ratios(), *panels, results.league(), *results.example()),
+        *(search_tables.winners(standing), search_tables.by_choice(standing)),
+        *(search_tables.counts(standing), search_tables.problems(standing)),
+    ]
+    shown = [replace(table, title=table.title + mark) for table in tables if table.rows]
+    drawn = pictures(standing, results, [x for x in panels if x.rows], mark and " (partial)")
+    texts = {"runs.csv": as_csv(search_tables.every_run(standing), partial=False)}
+    for table in shown:
+        texts[f"{table.name}.csv"] = as_csv(table, partial=bool(mark))
+        texts[f"{table.name}.md"] = as_markdown(table)
+        texts[f"{table.name}.tex"] = as_latex(table)
+    texts["report.html"] = _page(standing, shown, drawn, mark)
+    for name, text in texts.items():
+        write_atomically(out / name, text.encode())
+    for picture in drawn:
+        write_atomically(out / f"{picture.name}.png", picture.png)
+        write_atomically(out / f"{picture.name}.pdf", picture.pdf)
+    # A table that has become empty must not live on from an earlier call.
+    for name in (table.name for table in tables if not table.rows):
+        for suffix in ("csv", "md", "tex", "png", "pdf"):
+            (out / f"{name}.{suffix}").unlink(missing_ok=True)
+    return shown
+
+
+def _page(standing: Standing, tables: list[Table], drawn: list[Picture], mark: str) -> str:
+    pages = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), autoescape=True)
+    pages.filters |= {"parts": parts, "printable": printable}
+    images = {each.name: (each.title, base64.b64encode(each.png).decode()) for each in drawn}
+    template = pages.get_template("page.html.jinja")
+    return template.render(plan=standing.plan, tables=tables, images=images, mark=mark)

@@ -1,0 +1,107 @@
+"""Tables for the terminal, Markdown, LaTeX and CSV. Text stays text in each."""
+
+import csv
+import io
+import re
+
+import rich.box
+import rich.table
+from rich.text import Text
+
+from gamrl_ray.report.statistics import Estimate
+from gamrl_ray.report.table import Table, Value, parts
+
+LATEX = str.maketrans(
+    {char: f"\\{char}" for char in "&%$#_{}"}
+    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
+    | {"|": "$|$", "<": "$<$", ">": "$>$", "[": "{[}", "]": "{]}", "*": "{*}", "-": "{-}"}
+    | {"π": r"$\pi$", "λ": r"$\lambda$", "‖": r"$\|$", "×": r"$\times$", "Δ": r"$\Delta$"}
+    | {"–": "--", "`": r"\textasciigrave{}"}
+)
+# An underscore between letters is plain text already, and names are full of them.
+MARKDOWN = re.compile(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])")
+
+
+def printable(text: str) -> str:
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+
+
+def for_terminal(table: Table) -> rich.table.Table:
+    shown = rich.table.Table(
+        title=Text(printable(table.title), "bold"),
+        title_justify="left",
+        caption=Text("\n".join(map(printable, table.notes)), "dim") if table.notes else None,
+        caption_justify="left",
+        box=rich.box.SIMPLE_HEAD,
+        min_width=60,
+    )
+    for heading in table.columns.values():
+        shown.add_column(Text(printable(heading)), overflow="fold")
+    for row in table.rows:
+        cells = ([printable(text) for text in parts(value)] for value in row)
+        shown.add_row(*(Text.assemble(a, *((f"\n{x}", "dim") for x in b)) for a, *b in cells))
+    return shown
+
+
+def as_markdown(table: Table) -> str:
+    def escaped(text: str) -> str:
+        return MARKDOWN.sub(r"\\\g<0>", printable(text))
+
+    def cell(value: Value) -> str:
+        return escaped(value) if isinstance(value, str) else " ".join(parts(value))
+
+    rows = [list(table.columns.values()), ["---"] * len(table.columns), *table.rows]
+    grid = "\n".join(f"| {' | '.join(map(cell, row))} |" for row in rows)
+    return "\n\n".join([f"### {escaped(table.title)}", grid, *map(escaped, table.notes)]) + "\n"
+
+
+def as_latex(table: Table) -> str:
+    def escaped(text: str) -> str:
+        return printable(text).translate(LATEX)
+
+    def cell(value: Value) -> str:
+        first, *details = map(escaped, parts(value))
+        lines = [first, *(rf"{{\scriptsize {detail}}}" for detail in details)]
+        return r"\shortstack[l]{" + r"\\".join(lines) + "}" if details else first
+
+    heading, *rows = (
+        " & ".join(map(cell, row)) + r" \\" for row in [list(table.columns.values()), *table.rows]
+    )
+    caption = escaped(" ".join([f"{table.title}.", *table.notes]))
+    lines = [
+        r"% Needs \usepackage{booktabs}.",
+        r"\begin{table}\centering",
+        rf"\caption{{{caption}}}",
+        rf"\begin{{tabular}}{{{'l' * len(table.columns)}}}",
+        *[r"\toprule", heading, r"\midrule", *rows, r"\bottomrule"],
+        r"\end{tabular}",
+        r"\end{table}",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def as_csv(table: Table, partial: bool) -> str:
+    """In full precision. An estimate takes the columns NAME, NAME_lo and NAME_hi."""
+    columns: dict[str, list[Value]] = {}
+    for place, name in enumerate(table.columns):
+        values = [row[place] for row in table.rows]
+        estimates = [value for value in values if isinstance(value, Estimate)]
+        if not estimates:
+            columns[name] = values
+            continue
+        fields = {"": "mean", "_lo": "low", "_hi": "high", "_seeds": "seeds", "_published": "published"}
+        for suffix, field in fields.items():
+            if field in ("mean", "low", "high") or any(getattr(x, field) for x in estimates):
+                columns[name + suffix] = [getattr(value, field, None) for value in values]
+    if partial:
+        columns["partial"] = ["true"] * len(table.rows)
+    text = io.StringIO()
+    rows = [columns, *zip(*columns.values(), strict=True)]
+    csv.writer(text, lineterminator="\n").writerows(map(_inert, row) for row in rows)
+    return text.getvalue()
+
+
+def _inert(value: Value) -> Value:
+    """A spreadsheet would run such text as a formula."""
+    is_formula = isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r"))
+    return f"'{value}" if is_formula else value

@@ -1,0 +1,103 @@
+"""Tables of results. They rest on the evaluation runs of each cell's winner, and on nothing else."""
+
+from dataclasses import replace
+
+from gamrl_ray.layout import Panel, Quantity, Ratio
+from gamrl_ray.plan import Cell
+from gamrl_ray.records import Record
+from gamrl_ray.report.statistics import Estimate, Values, differences, estimate, ratios, values_of
+from gamrl_ray.report.table import Table, Value
+from gamrl_ray.standing import Standing
+
+
+class Results:
+    def __init__(self, standing: Standing) -> None:
+        self.plan, self.layout = standing.plan, standing.plan.layout
+        self.runs = {cell: standing.evaluation_runs(cell) for cell in self.plan.budgets}
+        seeds = self.plan.eval_seeds
+        self.method = f"Means over {seeds} evaluation seeds, with 95% Student-t intervals."
+        if seeds == 1:
+            self.method = "One evaluation seed, so no intervals."
+
+    def values(self, size: int, algorithm: str | None, quantity: Quantity) -> Values:
+        """With no algorithm, a quantity that all of them share."""
+        names = [algorithm] if algorithm else self.plan.algorithms
+        runs = (run for name in names for run in self.runs.get(Cell(size, name), []))
+        return values_of(runs, quantity)
+
+    def estimate(self, values: Values) -> Estimate:
+        return estimate(values, self.plan.variants, self.plan.eval_seeds)
+
+    def _ratio(self, size: int, ratio: Ratio) -> Estimate:
+        top, bottom = (
+            self.values(size, algorithm, Quantity(metric, metric))
+            for algorithm, metric in (ratio.numerator, ratio.denominator)
+        )
+        return replace(self.estimate(ratios(top, bottom)), published=ratio.published.get(str(size)))
+
+    def ratios(self) -> Table:
+        layout = self.layout
+        columns = {"size": layout.size_label} | {each.name: each.label for each in layout.ratios}
+        rows: list[list[Value]] = [
+            [size, *(self._ratio(size, ratio) for ratio in layout.ratios)] for size in self.plan.sizes
+        ]
+        notes = [f"{self.method} Ratios are taken seed by seed. A dash is undefined or not run."]
+        return Table("ratios", "Ratios", columns, rows if layout.ratios else [], notes + layout.notes)
+
+    def panel(self, panel: Panel) -> Table:
+        sources: dict[str, tuple[str, str | None, str]] = {
+            metric: (label, None, metric) for label, metric in panel.references.items()
+        }
+        sources |= {name: (name, name, panel.metric) for name in self.plan.algorithms}
+        sizes = self.plan.sizes
+        estimates = {
+            name: [self.estimate(self.values(size, algorithm, Quantity(label, metric))) for size in sizes]
+            for name, (label, algorithm, metric) in sources.items()
+        }
+        shown = [name for name, column in estimates.items() if any(x.mean is not None for x in column)]
+        columns = {"size": self.layout.size_label} | {name: sources[name][0] for name in shown}
+        rows = [list(row) for row in zip(sizes, *(estimates[name] for name in shown), strict=True)]
+        return Table(panel.name, panel.title, columns, rows if shown else [], [self.method])
+
+    def league(self) -> Table:
+        """Each algorithm at its winning setting, and its paired difference from the baseline."""
+        plan, baseline = self.plan, self.layout.baseline
+        measured = {name for runs in self.runs.values() for run in runs for name in run.metrics}
+        quantities = [each for each in self.layout.league if each.metric in measured]
+        columns = {"size": self.layout.size_label, "algorithm": "algorithm"}
+        columns |= {_name(each): each.label for each in quantities}
+        compared = quantities[: self.layout.compared] if baseline in plan.algorithms else []
+        columns |= {f"{_name(each)}_less_{baseline}": f"Δ {each.label}" for each in compared}
+        rows = []
+        for cell in plan.budgets:
+            own = {each: self.values(cell.size, cell.algorithm, each) for each in quantities}
+            row: list[Value] = [cell.size, cell.algorithm, *map(self.estimate, own.values())]
+            for each in compared:
+                paired = differences(own[each], self.values(cell.size, baseline, each))
+                row.append(Estimate(None) if cell.algorithm == baseline else self.estimate(paired))
+            rows.append(row)
+        budgets = " to ".join(map(str, sorted({f(plan.budgets.values()) for f in (min, max)})))
+        note = f"{self.method} Each cell had {budgets} proposal(s)."
+        if compared:
+            note += f" Δ is the difference from {baseline}, seed by seed."
+        notes = [note] + ([] if self.layout.ratios else self.layout.notes)
+        return Table("league", "League", columns, rows if quantities else [], notes)
+
+    def example(self) -> list[Table]:
+        """The exhibits of one run: the baseline's first, at the smallest size."""
+        runs: list[Record] = [run for runs in self.runs.values() for run in runs if run.exhibits]
+        if not runs:
+            return []
+        run = min(runs, key=lambda x: (x.setting.size, x.setting.algorithm != self.layout.baseline))
+        setting = run.setting
+        note = f"{setting.algorithm}, {self.layout.size_label} = {setting.size}, seed {setting.seed}."
+        return [exhibit_table(each, number, [note]) for number, each in enumerate(run.exhibits, 1)]
+
+
+def exhibit_table(exhibit: dict[str, list[list[Value]]], number: int, notes: list[str]) -> Table:
+    columns = {str(name): str(name) for name in exhibit["columns"]}
+    return Table(f"example_{number}", str(exhibit["title"]), columns, exhibit["rows"], notes)
+
+
+def _name(quantity: Quantity) -> str:
+    return quantity.metric + (f"_over_{quantity.over}" if quantity.over else "")

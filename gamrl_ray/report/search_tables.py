@@ -1,0 +1,121 @@
+"""Tables of what the search tried and found."""
+
+import math
+from collections import Counter, defaultdict
+from statistics import median
+
+from gamrl_ray.plan import Cell
+from gamrl_ray.report.table import Table, Value
+from gamrl_ray.standing import Standing
+
+
+def _cell_columns(standing: Standing) -> dict[str, str]:
+    return {"size": standing.plan.layout.size_label, "algorithm": "algorithm"}
+
+
+def _finished(standing: Standing, cell: Cell) -> list[int]:
+    return [n for n in range(standing.plan.budgets[cell]) if standing.is_finished(cell, n)]
+
+
+def best_so_far(standing: Standing) -> Table:
+    plan, rows = standing.plan, []
+    for cell, budget in plan.budgets.items():
+        winner = standing.winner(cell)
+        evaluations = len(plan.replicates(cell.size, "eval"))
+        row: list[Value] = [
+            *(cell.size, cell.algorithm, f"{len(_finished(standing, cell))}/{budget}"),
+            f"{len(standing.evaluation_runs(cell))}/{evaluations}",
+            *((winner.score, winner.params["lr"]) if winner else (None, None)),
+        ]
+        rows.append(row)
+    columns = {"proposals": "proposals", "evaluated": "evaluated"}
+    columns |= {"score": plan.layout.objective.label, "lr": "lr"}
+    return Table("progress", "Best so far", _cell_columns(standing) | columns, rows)
+
+
+def winners(standing: Standing) -> Table:
+    plan, rows = standing.plan, []
+    names = list(dict.fromkeys(name for names in plan.searched.values() for name in names))
+    for cell in plan.budgets:
+        row: list[Value] = [cell.size, cell.algorithm]
+        if winner := standing.winner(cell):
+            row += [winner.score, winner.proposal, *map(winner.params.get, names)]
+        rows.append(row if winner else row + [None] * (2 + len(names)))
+    columns = {"score": plan.layout.objective.label, "proposal": "proposal"}
+    columns = _cell_columns(standing) | columns | {name: name for name in names}
+    note = "Scores are on the tuning seeds. Proposal 0 is the default setting."
+    return Table("winners", "Winning settings", columns, rows, [note])
+
+
+def counts(standing: Standing) -> Table:
+    rows: list[list[Value]] = []
+    for cell in standing.plan.budgets:
+        evaluations = standing.evaluation_runs(cell)
+        statuses = Counter(run.status for run in standing.search_runs(cell) + evaluations)
+        unusable = {run.setting.seed for run in evaluations if run.status != "ok"}
+        seeds = len({run.setting.seed for run in evaluations} - unusable)
+        rows.append(
+            [
+                *(cell.size, cell.algorithm, len(_finished(standing, cell))),
+                *(standing.plan.tuning_seeds, seeds),
+                *(statuses["pruned"], statuses["diverged"], statuses["failed"]),
+            ]
+        )
+    names = ["proposals", "tuning_seeds", "eval_seeds", "pruned", "diverged", "failed"]
+    columns = _cell_columns(standing) | {name: name.replace("_", " ") for name in names}
+    return Table("counts", "Runs", columns, rows)
+
+
+def by_choice(standing: Standing) -> Table:
+    """The objective by each value of each setting that takes one of a few, such as the swap test."""
+    plan, rows = standing.plan, []
+    for cell in plan.budgets:
+        for name in plan.choices[cell.algorithm]:
+            groups = defaultdict(list)
+            for number in _finished(standing, cell):
+                groups[standing.proposal(cell, number)[0].setting.params[name]].append(number)
+            for value, numbers in sorted(groups.items()):
+                losses = [standing.loss(cell, number) for number in numbers]
+                scores = [standing.sign * x for x in (min(losses), median(losses))]
+                pruned = sum(
+                    any(run.status == "pruned" for run in standing.proposal(cell, number))
+                    for number in numbers
+                )
+                row: list[Value] = [cell.size, cell.algorithm, name, str(value), len(numbers), pruned]
+                rows.append(row + [score if math.isfinite(score) else None for score in scores])
+    names = ["setting", "value", "proposals", "pruned", "best", "median"]
+    note = (
+        "On the tuning seeds. A pruned run counts with the best value that it had reached. The "
+        "search varies all settings at once, so this is not a controlled comparison."
+    )
+    columns = _cell_columns(standing) | {name: name for name in names}
+    return Table("choices", f"By setting: {plan.layout.objective.label}", columns, rows, [note])
+
+
+def problems(standing: Standing) -> Table:
+    """Why runs failed or diverged, and what the evaluation runs warn of."""
+    tally: Counter[tuple[int, str, str, str]] = Counter()
+    for run in standing.runs():
+        cell = run.setting.size, run.setting.algorithm
+        if run.error:
+            tally[*cell, run.status, run.reason] += 1
+        if run.setting.phase == "eval":
+            tally.update((*cell, "warning", warning) for warning in run.warnings)
+    columns = _cell_columns(standing) | {"kind": "kind", "message": "message", "runs": "runs"}
+    return Table("problems", "Problems", columns, [[*key, runs] for key, runs in tally.items()])
+
+
+def every_run(standing: Standing) -> Table:
+    runs = standing.runs()
+    fixed = ["run_id", "phase", "size", "algorithm", "seed", "lr", "status", "seconds"]
+    cells = [
+        run.metrics
+        | run.setting.params
+        | vars(run.setting)
+        | {"run_id": run.run_id, "status": run.status, "seconds": run.seconds}
+        for run in runs
+    ]
+    params = sorted({name for run in runs for name in run.setting.params})
+    metrics = sorted({name for run in runs for name in run.metrics})
+    columns = {name: name for name in [*fixed, "proposal", "variant", *params, *metrics]}
+    return Table("runs", "Every run", columns, [list(map(row.get, columns)) for row in cells])

@@ -1,0 +1,1 @@
+"""Searching a task's settings with Optuna, on Ray Tune."""

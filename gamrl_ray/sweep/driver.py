@@ -1,0 +1,76 @@
+"""A whole sweep, from its arguments to its tables."""
+
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from gamrl_ray.console import errors, say
+from gamrl_ray.folder import SweepFolder
+from gamrl_ray.plan import Plan
+from gamrl_ray.records import Record
+from gamrl_ray.report.publish import write_report
+from gamrl_ray.report.render import for_terminal
+from gamrl_ray.report.search_tables import best_so_far
+from gamrl_ray.sweep.cluster import Capacity, find_cluster, ray_session
+from gamrl_ray.sweep.executor import Executor
+from gamrl_ray.sweep.planning import make_plan, sized_for
+from gamrl_ray.sweep.progress import ProgressView
+from gamrl_ray.sweep.scheduler import Scheduler
+from gamrl_ray.sweep.settings import RESULTS, SweepSettings
+from gamrl_ray.tasks.base import Task
+from gamrl_ray.tracking.tracker import Tracker
+
+
+@dataclass(frozen=True)
+class SweepResult:
+    folder: Path
+    # Every planned run: the search's, and the evaluation runs of each cell's winner.
+    records: list[Record]
+    # Cells, as SIZE/ALGORITHM, in which no proposal ended well.
+    cells_without_winner: list[str]
+
+    @property
+    def failed(self) -> list[Record]:
+        return [record for record in self.records if record.status == "failed"]
+
+
+def run_sweep(task: Task, **settings: Any) -> SweepResult:
+    """Run or carry on a sweep and write its tables. Takes the flags of `gamrl sweep` by name."""
+    asked = SweepSettings(**settings)
+    folder = SweepFolder(asked.out or RESULTS / task.name)
+
+    def stored_plan() -> Plan | None:
+        return folder.read_plan() if folder.plan_path.exists() else None
+
+    # Bad input is refused before the folder is made. Under the lock, the plan is made for good.
+    make_plan(task, asked, stored_plan(), lambda message: None)
+    address = find_cluster(asked.address)
+    with closing(Tracker(folder, asked.wandb_mode, asked.wandb)) as tracker, folder.locked():
+        stored = stored_plan()
+        plan = make_plan(task, asked, stored, say)
+        scheduler = Scheduler(task, folder, plan, asked.retries, asked.retry_failed, say)
+        if stored:
+            _begin(plan, scheduler, tracker)
+        if not stored or not scheduler.is_finished:
+            with ray_session(address, task.user_modules()):
+                capacity = Capacity(asked.gpus_per_trial, task.uses_gpu)
+                if not stored:
+                    plan = plan if asked.search_batch else sized_for(plan, capacity.slots())
+                    _begin(plan, scheduler, tracker)
+                say(f"Sweep {plan.name} in {folder.path}: {plan.runs} runs, {capacity.slots()} at once")
+                with ProgressView(scheduler.standing) as progress:
+                    scheduler.listeners += [progress.note, tracker.record]
+                    Executor(scheduler, capacity, asked.trial_timeout, tracker.points).run()
+        standing = folder.standing(say)
+        errors.print(for_terminal(best_so_far(standing)))
+        write_report(standing, folder.tables)
+        tracker.finish()
+    no_winner = [str(cell) for cell in plan.budgets if standing.winner(cell) is None]
+    return SweepResult(folder.path, standing.runs(), no_winner)
+
+
+def _begin(plan: Plan, scheduler: Scheduler, tracker: Tracker) -> None:
+    scheduler.folder.write_plan(plan)
+    scheduler.start(plan)
+    tracker.start()

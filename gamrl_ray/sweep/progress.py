@@ -1,0 +1,61 @@
+"""The terminal's view of a running sweep."""
+
+from types import TracebackType
+
+from rich.console import Group
+from rich.live import Live
+from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn, TimeRemainingColumn
+from rich.progress import BarColumn, TextColumn
+
+from gamrl_ray.console import errors, say
+from gamrl_ray.plan import Cell
+from gamrl_ray.records import Record
+from gamrl_ray.report.render import for_terminal
+from gamrl_ray.report.search_tables import best_so_far
+from gamrl_ray.standing import Standing
+
+
+class ProgressView:
+    """A live bar and table on a terminal. In a log file, a line at each twentieth."""
+
+    def __init__(self, standing: Standing) -> None:
+        self.standing, self.total = standing, standing.plan.runs
+        self.done = len(standing.runs())
+        self.bar = Progress(
+            BarColumn(),
+            MofNCompleteColumn(),
+            TextColumn("runs,"),
+            TimeElapsedColumn(),
+            TextColumn("gone,"),
+            TimeRemainingColumn(),
+            TextColumn("left"),
+            speed_estimate_period=3600,
+        )
+        self.row = self.bar.add_task("", total=self.total, completed=self.done)
+        self.counts = {cell: self._count(cell) for cell in standing.plan.budgets}
+        self.live = Live(console=errors, get_renderable=self._view, transient=True, refresh_per_second=1)
+
+    def _count(self, cell: Cell) -> int:
+        return len(self.standing.search_runs(cell)) + len(self.standing.evaluation_runs(cell))
+
+    def _view(self) -> Group:
+        return Group(self.bar, for_terminal(best_so_far(self.standing)))
+
+    def note(self, record: Record) -> None:
+        cell, before = Cell(record.setting.size, record.setting.algorithm), self.done
+        self.counts[cell] = self._count(cell)
+        self.done = sum(self.counts.values())
+        self.bar.update(self.row, completed=self.done)
+        if not errors.is_terminal and 20 * self.done // self.total > 20 * before // self.total:
+            left = self.bar.tasks[0].time_remaining
+            say(f"{self.done}/{self.total} runs" + (f", about {left:.0f} s left" if left else ""))
+
+    def __enter__(self) -> "ProgressView":
+        if errors.is_terminal:
+            self.live.start()
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
+    ) -> None:
+        self.live.stop()

@@ -1,0 +1,52 @@
+"""Proposals from Optuna's TPE. A study is rebuilt from the records for each batch."""
+
+from dataclasses import asdict
+
+import optuna
+from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution
+
+from gamrl_ray.options import LogRange, Space
+from gamrl_ray.plan import Cell
+from gamrl_ray.standing import Standing
+from gamrl_ray.storage import Json, digest
+from gamrl_ray.tasks.base import Task
+
+# Optuna's own 10 random trials would be half of a cell's usual budget.
+RANDOM_PROPOSALS = 4
+
+
+def _distributions(space: Space) -> dict[str, BaseDistribution]:
+    return {
+        name: FloatDistribution(each.low, each.high, log=True)
+        if isinstance(each, LogRange)
+        else CategoricalDistribution(each.values)
+        for name, each in space.items()
+    }
+
+
+def propose(task: Task, standing: Standing, cell: Cell, batch: range) -> list[Json]:
+    """The batch's settings, given that all proposals before it are finished.
+
+    Proposal 0 is the default setting, and one that has a record keeps what is recorded.
+    """
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
+    defaults = asdict(task.algorithms()[cell.algorithm])
+    distributions = _distributions(task.space(cell.algorithm))
+    study = optuna.create_study(direction="minimize")
+    for number in range(batch.start):
+        params = standing.proposal(cell, number)[0].setting.params
+        study.add_trial(
+            optuna.trial.create_trial(
+                params={name: params[name] for name in distributions},
+                distributions=distributions,
+                value=standing.loss(cell, number),
+            )
+        )
+    proposals = []
+    for number in batch:
+        seed = int(digest([str(cell), number])[:8], 16)
+        study.sampler = optuna.samplers.TPESampler(n_startup_trials=RANDOM_PROPOSALS, seed=seed)
+        params = defaults | study.ask(distributions).params if number else defaults
+        recorded = standing.proposal(cell, number)
+        proposals.append(recorded[0].setting.params if recorded else params)
+    return proposals

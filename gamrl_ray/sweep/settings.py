@@ -1,0 +1,58 @@
+"""A sweep's own arguments. This module is light, so that --help is quick."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from gamrl_ray.errors import require
+from gamrl_ray.options import check_options, option
+from gamrl_ray.plan import FIRST_TUNING_SEED
+
+PROPOSALS_A_CELL, TUNING_SEEDS, EVAL_SEEDS, GPU_SHARE = 20, 1, 5, 0.25
+RESULTS = Path("results")
+
+
+@dataclass(frozen=True)
+class SweepSettings:
+    """A setting that is left out keeps the value that the folder's sweep has."""
+
+    num_samples: int | None = option(
+        None, f"proposals in all; {PROPOSALS_A_CELL} a cell by default", least=1
+    )
+    sizes: tuple[int, ...] = option((), "sizes of the training data", least=1)
+    algorithms: tuple[str, ...] = option((), "the algorithms to compare")
+    tuning_seeds: int | None = option(
+        None, f"seeds that the search sees; {TUNING_SEEDS} by default", least=1
+    )
+    eval_seeds: int | None = option(
+        None, f"other seeds, which the tables use; {EVAL_SEEDS} by default", least=1
+    )
+    out: Path | None = option(None, "the sweep's folder; results/TASK by default")
+    search_batch: int | None = option(
+        None, "a cell's proposals that run at once; by default enough to fill the cluster", least=1
+    )
+    address: str | None = option(
+        None, "HOST:PORT of a Ray cluster, or local; by default this machine's cluster, if any"
+    )
+    gpus_per_trial: float | None = option(
+        None, f"a share of one GPU; {GPU_SHARE} by default where the cluster has any", least=0
+    )
+    trial_timeout: float | None = option(None, "seconds after which a trial is stopped", least=0.1)
+    retries: int = option(2, "further attempts at a trial that raises or times out", least=0)
+    retry_failed: bool = option(False, "run again what is recorded as failed")
+    wandb: str | None = option(None, "log online to this W&B ENTITY/PROJECT")
+    wandb_mode: Literal["auto", "online", "offline", "disabled"] = option(
+        "auto", "auto is online if you have logged in or give --wandb"
+    )
+
+    def __post_init__(self) -> None:
+        check_options(self)
+        gpus = self.gpus_per_trial or 0
+        require(
+            gpus == 0 or 0.001 <= gpus <= 1,
+            f"--gpus-per-trial must be 0, or from 0.001 to 1 (a trial uses one GPU), not {gpus:g}",
+        )
+        require(
+            (self.eval_seeds or 0) <= FIRST_TUNING_SEED,
+            f"--eval-seeds {self.eval_seeds} is past the limit of {FIRST_TUNING_SEED}",
+        )

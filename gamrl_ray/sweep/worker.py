@@ -1,0 +1,116 @@
+"""The Ray Tune actor, which runs one job after another."""
+
+import faulthandler
+import functools
+import os
+import sys
+import threading
+import time
+import traceback
+from dataclasses import dataclass, field
+from typing import Any
+
+import ray
+from ray import tune
+
+from gamrl_ray.errors import UserError
+from gamrl_ray.records import Record
+from gamrl_ray.storage import Bundle, Json
+from gamrl_ray.sweep.scheduler import Failure, Job
+from gamrl_ray.tasks.base import Task
+from gamrl_ray.tasks.running import Pruned, choose_device, cpu_threads, prepare, run_setting
+
+REPORT_SECONDS = 1.0
+# How long past its timeout a trial may hold the interpreter's lock before its process is ended.
+GRACE_SECONDS = 5.0
+
+
+@dataclass(frozen=True)
+class Order:
+    job: Job
+    task: "ray.ObjectRef[Task]"
+    prepared: "ray.ObjectRef[Bundle] | None"
+    gpu: bool
+    timeout: float | None
+
+
+@dataclass
+class Parcel:
+    """What a job has to tell the driver: new points of its curve and, at last, how it ended."""
+
+    points: list[dict[str, float | None]] = field(default_factory=list)
+    record: Record | None = None
+    bundle: Bundle | None = None
+    failure: Failure | None = None
+
+
+@functools.lru_cache(maxsize=1)
+def _fetch_task(reference: "ray.ObjectRef[Task]") -> Task:
+    return ray.get(reference)
+
+
+class _Work(threading.Thread):
+    """A job on a thread of its own, which leaves the actor free to report and to keep time."""
+
+    def __init__(self, order: Order) -> None:
+        super().__init__(daemon=True)
+        self.order, self.started = order, time.monotonic()
+        self.curve: list[dict[str, float | None]] = []
+        self.outcome, self.points_sent = Parcel(), 0
+
+    def run(self) -> None:
+        try:
+            with cpu_threads(1):
+                self.outcome = self._outcome()
+        except BaseException as error:
+            failure = Failure(traceback.format_exc(), permanent=isinstance(error, UserError))
+            self.outcome = Parcel(failure=failure)
+
+    def _outcome(self) -> Parcel:
+        order, task = self.order, _fetch_task(self.order.task)
+        device = choose_device("auto" if order.gpu else "cpu")
+        if order.job.setting is None or order.prepared is None:
+            return Parcel(bundle=prepare(task, order.job.replicate, device))
+        setting = order.job.setting
+        record, model = run_setting(task, setting, ray.get(order.prepared), device, self._watch)
+        return Parcel(record=record, bundle=model if setting.phase == "eval" else None)
+
+    def _watch(self, point: dict[str, float | None]) -> None:
+        self.curve.append(point)
+        if self.order.job.bar and self.order.job.bar.is_missed_by(self.curve):
+            raise Pruned
+
+    def hang(self) -> Failure:
+        stack = traceback.format_stack(sys._current_frames().get(self.ident or 0))
+        return Failure(f"{''.join(stack)}TimeoutError: past --trial-timeout {self.order.timeout:g}")
+
+
+class Worker(tune.Trainable):
+    def setup(self, config: Json) -> None:
+        # A local Ray runs with a private home folder, which users' code must not see.
+        os.environ["HOME"] = os.environ.get("GAMRL_USER_HOME", os.environ.get("HOME", ""))
+        self.work: _Work | None = None
+        self.hung = False
+
+    def reset_config(self, new_config: Json) -> bool:
+        self.work = None
+        return True
+
+    def step(self) -> dict[str, Any]:
+        if self.hung:
+            os._exit(1)
+        order: Order = self.config["order"]
+        if self.work is None:
+            if order.timeout:
+                faulthandler.dump_traceback_later(order.timeout + GRACE_SECONDS, exit=True)
+            self.work = _Work(order)
+            self.work.start()
+        work = self.work
+        work.join(REPORT_SECONDS)
+        if not work.is_alive():
+            faulthandler.cancel_dump_traceback_later()
+            return {"parcel": work.outcome, "done": True}
+        self.hung = bool(order.timeout and time.monotonic() - work.started > order.timeout)
+        points = work.curve[work.points_sent :]
+        work.points_sent += len(points)
+        return {"parcel": Parcel(points, failure=work.hang() if self.hung else None)}

@@ -1,0 +1,72 @@
+"""What a W&B run holds, as plain data."""
+
+import base64
+import zlib
+from collections.abc import Iterable
+from dataclasses import asdict
+
+from gamrl_ray.errors import require
+from gamrl_ray.plan import Cell, Plan
+from gamrl_ray.records import Record, Setting
+from gamrl_ray.standing import Standing
+from gamrl_ray.storage import Json, from_json, to_json
+
+DEFAULT_PROJECT = "gamrl-ray"
+
+
+def split_path(path: str | None) -> tuple[str | None, str | None]:
+    """The entity and the project. W&B has its own defaults for either."""
+    if path is None:
+        return None, None
+    names = path.split("/")
+    require(len(names) == 2 and all(names), f"{path!r} is not a W&B ENTITY/PROJECT")
+    return names[0], names[1]
+
+
+def pack(content: Json) -> str:
+    """As one string, which W&B neither flattens, rounds nor thins out."""
+    return base64.b64encode(zlib.compress(to_json(content).encode())).decode()
+
+
+def unpack(text: str) -> Json:
+    return from_json(zlib.decompress(base64.b64decode(text)), "a W&B run")
+
+
+def description(plan: Plan, setting: Setting) -> Json:
+    """The arguments of `wandb.init`. A retried trial has the same id, so it stays one run."""
+    run_id, cell = setting.run_id(plan.task_id), Cell(setting.size, setting.algorithm)
+    flat = {name: value for name, value in asdict(setting).items() if name != "params"}
+    number = "" if setting.proposal is None else f" #{setting.proposal}"
+    return {
+        "id": f"{plan.name}-{run_id}",
+        "name": f"{cell}{number} seed {setting.seed}",
+        "group": f"{plan.name}/{cell}",
+        "job_type": setting.phase,
+        "config": sweep_config(plan) | flat | setting.params | {"run_id": run_id, "cell": str(cell)},
+    }
+
+
+def sweep_config(plan: Plan) -> Json:
+    return {"sweep": plan.name, "task": plan.task, "options": plan.options, "plan": pack(plan.to_json())}
+
+
+def summary(record: Record) -> Json:
+    metrics = {name: value for name, value in record.metrics.items() if value is not None}
+    return metrics | {"status": record.status, "seconds": record.seconds, "record": pack(record.to_json())}
+
+
+def standing_from(runs: Iterable[tuple[Json, Json]], source: str, sweep: str | None) -> Standing:
+    """From the config and summary of each run of a project."""
+    ours = [(config, result) for config, result in runs if "plan" in config and "sweep" in config]
+    names = sorted({config["sweep"] for config, _ in ours})
+    require(names, f"{source} has no runs of a sweep")
+    require(
+        sweep in names or (sweep is None and len(names) == 1),
+        f"choose one of the sweeps in {source} with --sweep: {', '.join(names)}",
+    )
+    chosen = [(config, result) for config, result in ours if config["sweep"] == (sweep or names[0])]
+    plans = [Plan.from_json(unpack(packed)) for packed in {config["plan"] for config, _ in chosen}]
+    records = [Record.from_json(unpack(result["record"])) for _, result in chosen if "record" in result]
+    # Of two copies of one run, the later in this order counts.
+    records.sort(key=lambda record: record.status != "failed")
+    return Standing(max(plans, key=lambda plan: plan.revision), records)

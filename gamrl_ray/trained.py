@@ -1,0 +1,165 @@
+"""Using a trained run: sampling, scoring and translating."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from gamrl_ray.energy.pool import LogEnergy, Pool
+from gamrl_ray.energy.quasi_rejection import QuasiRejection
+from gamrl_ray.errors import UserError, require
+from gamrl_ray.folder import SweepFolder
+from gamrl_ray.models.network import Network
+from gamrl_ray.models.translator import Translator
+from gamrl_ray.records import Record
+from gamrl_ray.seeding import stream
+from gamrl_ray.sequences.batch import Batch
+from gamrl_ray.sequences.text import composed
+from gamrl_ray.storage import Bundle, read_json
+from gamrl_ray.tasks import stored_energy
+from gamrl_ray.tasks.assessment import SAMPLES, TRUSTED_ESS
+from gamrl_ray.tasks.base import Task
+from gamrl_ray.tasks.bleu.subwords import Subwords
+from gamrl_ray.tasks.bleu.translation import TextModel
+from gamrl_ray.tasks.matching import stored_vocabulary
+from gamrl_ray.tasks.running import MODEL, RESULT, choose_device, run_alone
+
+Model = Literal["policy", "prior"]
+CHUNK = 20_000
+
+
+@dataclass(frozen=True)
+class Filtered:
+    """Samples from quasi-rejection, with estimates of its cost and of what it leaves."""
+
+    sequences: list[str]
+    acceptance: float
+    total_variation: float
+    # False where the estimates rest on too small an effective sample.
+    trusted: bool
+
+
+class Run:
+    """A finished run, from `train` or `load_run`."""
+
+    def __init__(self, record: Record, bundle: Bundle | None, device: str = "auto") -> None:
+        self.record, self._bundle, self._device = record, bundle, choose_device(device)
+
+    @property
+    def metrics(self) -> dict[str, float | None]:
+        return self.record.metrics
+
+    def sample(self, n: int, model: Model = "policy", seed: int = 0) -> list[str]:
+        return [text for chunk in self.sample_chunks(n, model, seed) for text in chunk]
+
+    def sample_chunks(self, n: int, model: Model = "policy", seed: int = 0) -> Iterator[list[str]]:
+        """The same samples as `sample`, a bounded number at a time."""
+        require(n >= 0, f"the number of samples must be at least 0, not {n}")
+        network, generator = self._network(model), stream(seed, "sampling", self._device)
+        vocabulary = stored_vocabulary(self._stored("sequences"))
+        for start in range(0, n, CHUNK):
+            yield vocabulary.decode(network.sample(min(CHUNK, n - start), generator))
+
+    def score(self, sequences: Sequence[str], model: Model = "policy") -> list[float]:
+        """Log-probabilities in nats; -inf past the model's length cap."""
+        network, vocabulary = self._network(model), stored_vocabulary(self._stored("sequences"))
+        scores: list[float] = []
+        for start in range(0, len(sequences), CHUNK):
+            rows = []
+            for number, text in enumerate(sequences[start : start + CHUNK], start + 1):
+                try:
+                    rows.append(vocabulary.tokens_of(composed(text))[: network.max_length + 1])
+                except UserError as error:
+                    raise UserError(f"sequence {number}: {error}") from None
+            scores += network.log_prob(Batch.of(rows).to(self._device)).tolist()
+        return scores
+
+    def quasi_rejection(
+        self, n: int, beta: float, seed: int = 0, log_energy: LogEnergy | None = None
+    ) -> Filtered:
+        """Keep x ~ π with probability min(1, p(x) / (β π(x))). A higher β is closer and slower."""
+        require(n >= 0, f"the number of samples must be at least 0, not {n}")
+        bundle, policy = self._stored("sequences"), self._network("policy")
+        energy = stored_energy.restore_energy(bundle, self._device, log_energy)
+        generator = stream(seed, "sampling", self._device)
+        reference = stored_energy.restore_reference(bundle, self._device)
+        cover = reference.joined(policy, Pool.draw(energy, policy, SAMPLES, generator))
+        sampler = QuasiRejection.calibrate(energy, policy, beta, *cover)
+        texts = stored_vocabulary(bundle).decode(sampler.sample(n, generator))
+        trusted = min(reference.pool.ess, cover[0].ess) >= TRUSTED_ESS
+        return Filtered(texts, sampler.acceptance, sampler.total_variation, trusted)
+
+    def translate(
+        self, sentences: Sequence[str], model: Model = "policy", seed: int | None = None
+    ) -> list[str]:
+        """Greedy, or sampled if there is a seed. A blank sentence stays blank."""
+        bundle = self._stored("translator")
+        translator = TextModel(Translator.restore(bundle, model, self._device), Subwords.restore(bundle))
+        sources = [" ".join(composed(each).split()) for each in sentences]
+        generator = None if seed is None else stream(seed, "sampling", self._device)
+        outputs = iter(translator.translate([each for each in sources if each], generator))
+        return [next(outputs) if each else "" for each in sources]
+
+    def _stored(self, kind: str) -> Bundle:
+        if self._bundle is None:
+            raise UserError(f"this run has no model: it {self.record.status}, {self.record.reason}")
+        uses = {"sequences": "sample and score", "translator": "translate", "mdp": "its exhibits"}
+        found = self._bundle.info["kind"]
+        require(found == kind, f"this run's model is not for {uses[kind]}: use {uses[found]}")
+        return self._bundle
+
+    def _network(self, model: Model) -> Network:
+        require(model in ("policy", "prior"), f"the model must be policy or prior, not {model!r}")
+        bundle = self._stored("sequences")
+        require(model in bundle.info, "this run's prior is an object of yours, which is not stored")
+        return Network.restore(bundle, model, self._device)
+
+
+def train(task: Task, out: str | Path | None = None, *, device: str = "auto", **settings: object) -> Run:
+    """One run without Ray. Takes the flags of `gamrl train` by name: size, algorithm, seed, lr..."""
+    return Run(*run_alone(task, out, device=device, **settings), device)  # type: ignore[arg-type]
+
+
+def load_run(
+    path: str | Path,
+    size: int | None = None,
+    algorithm: str | None = None,
+    variant: str | None = None,
+    device: str = "auto",
+) -> Run:
+    """A run that `train` wrote, or a sweep's winner on its first evaluation seed.
+
+    Of a sweep's cells, the default is the largest size and the algorithm that the search scored best.
+    """
+    folder = SweepFolder(path)
+    if folder.plan_path.exists():
+        record = _winning_run(folder, size, algorithm, variant)
+        model = folder.model_path(record.run_id)
+    else:
+        require(Path(path, RESULT).is_file(), f"{path} holds neither a run nor a sweep")
+        record, model = Record.from_result(read_json(Path(path, RESULT))), Path(path, MODEL)
+        setting = record.setting
+        asked = [(size, setting.size), (algorithm, setting.algorithm), (variant, setting.variant)]
+        for wanted, stored in asked:
+            require(wanted in (None, stored), f"{path} holds one run, with {stored} and not {wanted}")
+    if record.status != "ok":
+        return Run(record, None, device)
+    require(model.is_file(), f"{model} is missing")
+    return Run(record, Bundle.read(model), device)
+
+
+def _winning_run(
+    folder: SweepFolder, size: int | None, algorithm: str | None, variant: str | None
+) -> Record:
+    standing = folder.standing(lambda message: None)
+    candidates = [
+        (-cell.size, standing.sign * winner.score, run.setting.seed, run)
+        for cell in standing.plan.budgets
+        if size in (None, cell.size) and algorithm in (None, cell.algorithm)
+        if (winner := standing.winner(cell))
+        for run in standing.evaluation_runs(cell)
+        if run.status == "ok" and variant in (None, run.setting.variant)
+    ]
+    cells = ", ".join(map(str, standing.plan.budgets))
+    require(candidates, f"{folder.path} has no such evaluated winner; its cells are {cells}")
+    return min(candidates, key=lambda candidate: candidate[:3])[3]
