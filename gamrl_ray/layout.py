@@ -39,11 +39,13 @@ class Panel:
     references: dict[str, str]
 
     @classmethod
-    def of_moments(cls, number: int, feature: str) -> "Panel":
+    def of_moments(cls, number: int, feature: str, energy: str = "GAM") -> "Panel":
         """Named by number, because a feature's text is the user's and may not suit a file name."""
-        sources = {"data": "data", "r": "prior", "GAM": "ebm"}
+        sources = {"data": "data", "r": "prior", energy: "ebm"}
         references = {label: f"moment_{source}:{feature}" for label, source in sources.items()}
-        return cls(f"feature_{number + 1}", f"Mean of {feature}", f"moment_policy:{feature}", references)
+        return cls(
+            f"feature_{number + 1}", f"Mean of {feature}", f"moment_policy:{feature}", references
+        )
 
 
 @dataclass(frozen=True)

@@ -56,12 +56,16 @@ class Plan:
         seeds = range(self.eval_seeds)
         if phase == "search":
             seeds = range(FIRST_TUNING_SEED, FIRST_TUNING_SEED + self.tuning_seeds)
-        return [Replicate(size, seed, variant, phase) for seed in seeds for variant in self.variants]
+        return [
+            Replicate(size, seed, variant, phase) for seed in seeds for variant in self.variants
+        ]
 
     def settings(self, cell: Cell, params: Json, proposal: int | None) -> list[Setting]:
         """The runs of a numbered proposal, or without a number those that evaluate `params`."""
         return [
-            Setting(cell.size, cell.algorithm, each.seed, params, each.variant, each.phase, proposal)
+            Setting(
+                cell.size, cell.algorithm, each.seed, params, each.variant, each.phase, proposal
+            )
             for each in self.replicates(cell.size, "eval" if proposal is None else "search")
         ]
 

@@ -1,7 +1,7 @@
 """A run's setting and its record: the truth that searches, tables and W&B are derived from."""
 
 import math
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Literal
 
@@ -67,6 +67,16 @@ class Record:
     @classmethod
     def from_json(cls, stored: Json) -> "Record":
         return cls(**stored | {"setting": Setting(**stored["setting"])})
+
+    def to_result(self) -> Json:
+        """For result.json: the record, with its metrics and main settings at the top level too."""
+        setting = self.setting
+        headline = {"size": setting.size, "algorithm": setting.algorithm, "seed": setting.seed}
+        return headline | {"lr": setting.params["lr"]} | self.metrics | self.to_json()
+
+    @classmethod
+    def from_result(cls, stored: Json) -> "Record":
+        return cls.from_json({each.name: stored[each.name] for each in fields(cls)})
 
     def write(self, path: Path) -> None:
         write_json(path, self.to_json())

@@ -84,7 +84,9 @@ class Bundle:
         return Bundle(dict(self.info), arrays)
 
     def write(self, path: Path) -> None:
-        write_atomically(path, safetensors.numpy.save(self.arrays, {"info": to_json(self.info, allow_nan=True)}))
+        write_atomically(
+            path, safetensors.numpy.save(self.arrays, {"info": to_json(self.info, allow_nan=True)})
+        )
 
     @classmethod
     def read(cls, path: Path) -> "Bundle":

@@ -94,7 +94,9 @@ class Run:
     ) -> list[str]:
         """Greedy, or sampled if there is a seed. A blank sentence stays blank."""
         bundle = self._stored("translator")
-        translator = TextModel(Translator.restore(bundle, model, self._device), Subwords.restore(bundle))
+        translator = TextModel(
+            Translator.restore(bundle, model, self._device), Subwords.restore(bundle)
+        )
         sources = [" ".join(composed(each).split()) for each in sentences]
         generator = None if seed is None else stream(seed, "sampling", self._device)
         outputs = iter(translator.translate([each for each in sources if each], generator))
@@ -115,7 +117,9 @@ class Run:
         return Network.restore(bundle, model, self._device)
 
 
-def train(task: Task, out: str | Path | None = None, *, device: str = "auto", **settings: object) -> Run:
+def train(
+    task: Task, out: str | Path | None = None, *, device: str = "auto", **settings: object
+) -> Run:
     """One run without Ray. Takes the flags of `gamrl train` by name: size, algorithm, seed, lr..."""
     return Run(*run_alone(task, out, device=device, **settings), device)  # type: ignore[arg-type]
 
@@ -141,7 +145,9 @@ def load_run(
         setting = record.setting
         asked = [(size, setting.size), (algorithm, setting.algorithm), (variant, setting.variant)]
         for wanted, stored in asked:
-            require(wanted in (None, stored), f"{path} holds one run, with {stored} and not {wanted}")
+            require(
+                wanted in (None, stored), f"{path} holds one run, with {stored} and not {wanted}"
+            )
     if record.status != "ok":
         return Run(record, None, device)
     require(model.is_file(), f"{model} is missing")

@@ -9,11 +9,15 @@ from dataclasses import dataclass
 
 from gamrl_ray.algorithms.base import OffPolicy
 from gamrl_ray.algorithms.training import Training
+from gamrl_ray.energy.pool import Pool
 
 
 @dataclass(frozen=True)
 class DpgOff(OffPolicy):
     def train(self, training: Training) -> None:
         for pool, _ in self.pools(training):
-            for rows in training.minibatches(pool.weights):
-                training.descend(-training.policy(pool.batch[rows]).mean())
+            self.learn_from(training, pool)
+
+    def learn_from(self, training: Training, pool: Pool) -> None:
+        for rows in training.minibatches(pool.weights):
+            training.descend(-training.policy(pool.batch[rows]).mean())

@@ -29,7 +29,9 @@ DERIVATIVES: dict[Divergence, Callable[[Tensor], Tensor]] = {
 MEMORY = 0.9
 
 
-def rewards(divergence: Divergence, log_policy: Tensor, samples: Minibatch) -> tuple[Tensor, Tensor]:
+def rewards(
+    divergence: Divergence, log_policy: Tensor, samples: Minibatch
+) -> tuple[Tensor, Tensor]:
     """-f′(π/p), and the importance weight that takes the samples to π."""
     log_policy = log_policy.detach()
     reward = -DERIVATIVES[divergence](log_policy - samples.log_target)

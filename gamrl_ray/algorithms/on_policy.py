@@ -33,7 +33,9 @@ class OnPolicy(Algorithm):
                     training.skip(1)
                     continue
                 log_weights = self.log_weights(pool)
-                log_total = np.logaddexp(log_total + math.log(MEMORY), log_weights.logsumexp(0).item())
+                log_total = np.logaddexp(
+                    log_total + math.log(MEMORY), log_weights.logsumexp(0).item()
+                )
                 count = MEMORY * count + len(pool)
                 scaled = log_weights - log_total + math.log(count)
                 training.descend(weighted_loss(training.policy(pool.batch), scaled))

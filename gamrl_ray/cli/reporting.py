@@ -46,7 +46,9 @@ def status(parser: Parser, argv: Sequence[str]) -> None:
     builders = (search_tables.best_so_far, search_tables.winners, search_tables.problems)
     _print(build(standing) for build in builders)
     if failed := [run for run in runs if run.status == "failed"]:
-        print(f"Each failed run's traceback is in its record, as in {folder.record_path(failed[0].run_id)}")
+        print(
+            f"Each failed run's traceback is in its record, as in {folder.record_path(failed[0].run_id)}"
+        )
 
 
 def tables(parser: Parser, argv: Sequence[str]) -> None:
@@ -54,7 +56,9 @@ def tables(parser: Parser, argv: Sequence[str]) -> None:
     parser.add_argument("--wandb", metavar="ENTITY/PROJECT", help="read the runs from W&B instead")
     parser.add_argument("--sweep", metavar="NAME", help="which sweep, if the project has several")
     parser.add_argument("--out", type=Path, metavar="DIR", help="(default: DIR/tables)")
-    parser.add_argument("--all", action="store_true", help="print every table, not just the results")
+    parser.add_argument(
+        "--all", action="store_true", help="print every table, not just the results"
+    )
     arguments = parser.parse_args(argv)
     require(arguments.wandb or not arguments.sweep, "--sweep goes with --wandb")
     from gamrl_ray.report.publish import write_report
@@ -94,7 +98,9 @@ def upload(parser: Parser, argv: Sequence[str]) -> int:
 
 def dashboard(parser: Parser, argv: Sequence[str]) -> None:
     parser.add_argument("path", metavar="ENTITY/PROJECT")
-    parser.add_argument("--folder", metavar="DIR", help="a sweep to suit (default: the motif study)")
+    parser.add_argument(
+        "--folder", metavar="DIR", help="a sweep to suit (default: the motif study)"
+    )
     arguments = parser.parse_args(argv)
     from gamrl_ray.tracking.client import save_workspace
 
@@ -103,6 +109,10 @@ def dashboard(parser: Parser, argv: Sequence[str]) -> None:
         name, layout, spaces = plan.task, plan.layout, list(plan.searched.values())
     else:
         task = pkgutil.resolve_name(TASKS["motif"][0])()
-        name, layout, spaces = task.name, task.layout(), list(map(task.space, task.default_algorithms()))
+        name, layout, spaces = (
+            task.name,
+            task.layout(),
+            list(map(task.space, task.default_algorithms())),
+        )
     searched = list(dict.fromkeys(setting for space in spaces for setting in space))
     print(save_workspace(arguments.path, name, layout, searched))

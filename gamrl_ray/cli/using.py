@@ -90,7 +90,9 @@ def inspect(parser: Parser, argv: Sequence[str]) -> None:
     commonest = " ".join(repr(symbol) for symbol, _ in symbols.most_common(40))
     print(f"format: {reading.format}")
     print(f"records: {len(lengths)} ({len(set(reading.texts))} distinct)")
-    print(f"lengths: {min(lengths)} to {max(lengths)}, median {median(lengths):g}, total {sum(lengths)}")
+    print(
+        f"lengths: {min(lengths)} to {max(lengths)}, median {median(lengths):g}, total {sum(lengths)}"
+    )
     print(f"symbols: {len(symbols)}; the commonest: {commonest}")
     for text in reading.texts[:3]:
         print(f"example: {text[:70]!r}{'...' if len(text) > 70 else ''}")

@@ -147,6 +147,11 @@ def names_a_function(spec: str) -> bool:
     return ":" in spec and spec.partition(":")[0] not in KINDS
 
 
+def function_of(spec: str) -> Callable[..., object] | None:
+    """The user's function, if the spec names one."""
+    return import_function(spec) if names_a_function(spec) else None
+
+
 def _parse(spec: str, vocabulary: Vocabulary) -> Feature:
     if spec in PLAIN:
         return PLAIN[spec]

@@ -105,6 +105,9 @@ class Pool:
         """The log-weight at which `thinned` leaves at most about `size` samples."""
         return float(self.log_weights.logsumexp(0)) - math.log(size)
 
+    def thinned_to(self, size: int, generator: torch.Generator) -> "Pool":
+        return self.thinned(self.threshold_for(size), generator)
+
     def thinned(self, log_threshold: float, generator: torch.Generator) -> "Pool":
         """Keep each sample with probability min(1, w / threshold), and reweight it to match.
 

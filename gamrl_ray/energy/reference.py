@@ -12,6 +12,8 @@ from gamrl_ray.sequences.batch import Batch
 from gamrl_ray.storage import Bundle
 
 DRAWS_AT_ONCE = 48_000
+# A finite log-threshold below every weight.
+KEEP_ALL = -1e30
 
 
 @dataclass(frozen=True)
@@ -34,18 +36,16 @@ class Reference:
     ) -> "Reference":
         """The ESS looks perfect until the first rare, heavy sample, hence `min_draws`."""
         parts: list[Pool] = []
-        n = min(max(target_ess, min_draws), max_draws)
+        n, log_threshold = min(max(target_ess, min_draws), max_draws), KEEP_ALL
         while n:
             fresh = Pool.draw(energy, proposal, min(n, DRAWS_AT_ONCE), generator)
             pool = Pool.concat([*parts, fresh])
-            log_threshold = pool.threshold_for(4 * target_ess)
-            if parts:  # thinning twice equals thinning once only if the threshold never falls
-                log_threshold = max(log_threshold, reference.log_threshold)
+            # Thinning twice equals thinning once only if the threshold never falls.
+            log_threshold = max(log_threshold, pool.threshold_for(4 * target_ess))
             parts = [pool.thinned(log_threshold, generator)]
-            reference: Reference = cls(parts[0], proposal, log_threshold)
             n = still_needed(pool.draws, parts[0].ess, target_ess, max_draws)
             n = max(n, min(min_draws, max_draws) - pool.draws)
-        return reference
+        return cls(parts[0], proposal, log_threshold)
 
     def joined(self, policy: Sampler, own: Pool) -> tuple[Pool, Tensor]:
         """These samples and a policy's `own` as one pool, with log π of each.

@@ -9,7 +9,9 @@ from gamrl_ray.errors import DivergedError
 
 
 class Descent:
-    def __init__(self, parameters: Iterable[Tensor], lr: float, clip: float, memory: float = 0.99) -> None:
+    def __init__(
+        self, parameters: Iterable[Tensor], lr: float, clip: float, memory: float = 0.99
+    ) -> None:
         self.parameters, self.clip = list(parameters), clip
         self.adam = torch.optim.Adam(self.parameters, lr, betas=(0.9, memory), fused=True)
 

@@ -52,7 +52,9 @@ def fit_as_published(
 ) -> Network:
     """The authors' schedule: Adam 1e-3, batches of 500, and a patience of 8 epochs."""
     network = start.copy()
-    updates = _updates(network, Descent(network.parameters(), lr, CLIP, memory=0.999), data, 500, seed)
+    updates = _updates(
+        network, Descent(network.parameters(), lr, CLIP, memory=0.999), data, 500, seed
+    )
     best = _BestCheckpoint(network, validation)
     with global_stream(seed, "dropout"):
         for _ in range(max_epochs):

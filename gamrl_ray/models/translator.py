@@ -96,7 +96,9 @@ class Translator(nn.Module):
         """
         inputs, targets, counted = (each.T for each in outputs.teacher_forcing())
         if sampled:
-            counted = counted & (torch.arange(counted.shape[1]).to(self.device) < context.cap[:, None])
+            counted = counted & (
+                torch.arange(counted.shape[1]).to(self.device) < context.cap[:, None]
+            )
         queries, _ = self.decoder(self._embed(inputs), self._first_state(context))
         log_probs = self._logits(self._attend(context, queries)[counted]).log_softmax(1)
         zeros = log_probs.new_zeros(counted.shape)
@@ -113,18 +115,24 @@ class Translator(nn.Module):
         """One output a source: a sample, or without a generator the greedy one."""
         ids = context.cap.new_full((int(context.cap.max()), len(context.cap)), END)
         running = torch.arange(len(context.cap), device=self.device)
-        previous, (hidden, cell) = ids[0].clone(), self._first_state(context)
+        previous, (hidden, cell) = ids[0].clone(), (each[0] for each in self._first_state(context))
+        weights = self.decoder.all_weights[0]
         for step in range(len(ids)):
-            queries, (hidden, cell) = self.decoder(self._embed(previous[:, None]), (hidden, cell))
-            logits = self._logits(self._attend(context, queries)[:, 0])
+            # nn.LSTM repacks its weights at every call, which costs more than one step does.
+            hidden, cell = torch.lstm_cell(self._embed(previous), (hidden, cell), *weights)
+            logits = self._logits(self._attend(context, hidden[:, None])[:, 0])
             previous = logits.argmax(1) if generator is None else _sample(logits, generator)
             ids[step, running] = previous
             going_on = ((previous != END) & (step + 1 < context.cap)).nonzero()[:, 0]
             if not len(going_on):
                 break
             if len(going_on) < len(running):
-                running, previous, context = running[going_on], previous[going_on], context[going_on]
-                hidden, cell = hidden[:, going_on], cell[:, going_on]
+                running, previous, context = (
+                    running[going_on],
+                    previous[going_on],
+                    context[going_on],
+                )
+                hidden, cell = hidden[going_on], cell[going_on]
         return Batch.from_ids(ids).trimmed()
 
     def store(self, bundle: Bundle, name: str) -> None:

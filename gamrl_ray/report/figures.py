@@ -84,7 +84,9 @@ class _Painter:
             yield "learning_rate", "The search", self._against_lr()
         if any(self.results.runs.values()):
             step, events = Quantity("updates", "step"), self.layout.events
-            title = "Training on the first evaluation seed" + (f"; dots are {events.label}" if events else "")
+            title = "Training on the first evaluation seed" + (
+                f"; dots are {events.label}" if events else ""
+            )
             yield "curves", title, self._curves(step, self.layout.objective, events)
             if self.layout.efficiency:
                 figure = self._curves(*self.layout.efficiency, events=None, log=True)
@@ -130,20 +132,28 @@ class _Painter:
                 points = [(run.setting.params["lr"], self.standing.score(run)) for run in runs]
                 if points:
                     style = {"color": self.colour[cell.algorithm], "markersize": 4, "alpha": 0.8}
-                    axes.plot(*zip(*points, strict=True), marker, label=cell.algorithm + suffix, **style)
+                    axes.plot(
+                        *zip(*points, strict=True), marker, label=cell.algorithm + suffix, **style
+                    )
         for axes in figure.axes:
             if axes.lines:
                 _plain_log(axes, "x")
         return figure
 
-    def _curves(self, x: Quantity, y: Quantity, events: Quantity | None, log: bool = False) -> Figure:
+    def _curves(
+        self, x: Quantity, y: Quantity, events: Quantity | None, log: bool = False
+    ) -> Figure:
         figure, cells = self._by_size(x.label, y.label)
         for cell, axes in cells:
             for run in self.results.runs[cell][:1]:
-                points = [pair for pair in _curve(run, x.metric, y.metric) if not log or min(pair) > 0]
+                points = [
+                    pair for pair in _curve(run, x.metric, y.metric) if not log or min(pair) > 0
+                ]
                 colour = self.colour[cell.algorithm]
                 if points:
-                    axes.plot(*zip(*points, strict=True), color=colour, lw=1.2, label=cell.algorithm)
+                    axes.plot(
+                        *zip(*points, strict=True), color=colour, lw=1.2, label=cell.algorithm
+                    )
                 counted = _curve(run, x.metric, events.metric) if events else []
                 rises = {at for (_, before), (at, after) in pairwise(counted) if after > before}
                 if marked := [pair for pair in points if pair[0] in rises]:

@@ -22,7 +22,9 @@ def write_report(standing: Standing, out: Path) -> list[Table]:
     planned = len(plan.budgets) * plan.eval_seeds * len(plan.variants)
     mark = ""
     if len(runs) < plan.runs or evaluated < planned:
-        mark = f" (partial: {len(runs)} of {plan.runs} runs ended, {evaluated} of {planned} evaluated)"
+        mark = (
+            f" (partial: {len(runs)} of {plan.runs} runs ended, {evaluated} of {planned} evaluated)"
+        )
     panels = [results.panel(panel) for panel in plan.layout.panels]
     tables = [
         *(results.ratios(), *panels, results.league(), *results.example()),

@@ -16,7 +16,7 @@ LATEX = str.maketrans(
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
     | {"|": "$|$", "<": "$<$", ">": "$>$", "[": "{[}", "]": "{]}", "*": "{*}", "-": "{-}"}
     | {"π": r"$\pi$", "λ": r"$\lambda$", "‖": r"$\|$", "×": r"$\times$", "Δ": r"$\Delta$"}
-    | {"–": "--", "`": r"\textasciigrave{}"}
+    | {"μ": r"$\mu$", "–": "--", "`": r"\textasciigrave{}"}
 )
 # An underscore between letters is plain text already, and names are full of them.
 MARKDOWN = re.compile(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])")
@@ -89,7 +89,13 @@ def as_csv(table: Table, partial: bool) -> str:
         if not estimates:
             columns[name] = values
             continue
-        fields = {"": "mean", "_lo": "low", "_hi": "high", "_seeds": "seeds", "_published": "published"}
+        fields = {
+            "": "mean",
+            "_lo": "low",
+            "_hi": "high",
+            "_seeds": "seeds",
+            "_published": "published",
+        }
         for suffix, field in fields.items():
             if field in ("mean", "low", "high") or any(getattr(x, field) for x in estimates):
                 columns[name + suffix] = [getattr(value, field, None) for value in values]

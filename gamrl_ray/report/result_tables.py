@@ -39,10 +39,13 @@ class Results:
         layout = self.layout
         columns = {"size": layout.size_label} | {each.name: each.label for each in layout.ratios}
         rows: list[list[Value]] = [
-            [size, *(self._ratio(size, ratio) for ratio in layout.ratios)] for size in self.plan.sizes
+            [size, *(self._ratio(size, ratio) for ratio in layout.ratios)]
+            for size in self.plan.sizes
         ]
         notes = [f"{self.method} Ratios are taken seed by seed. A dash is undefined or not run."]
-        return Table("ratios", "Ratios", columns, rows if layout.ratios else [], notes + layout.notes)
+        return Table(
+            "ratios", "Ratios", columns, rows if layout.ratios else [], notes + layout.notes
+        )
 
     def panel(self, panel: Panel) -> Table:
         sources: dict[str, tuple[str, str | None, str]] = {
@@ -51,10 +54,15 @@ class Results:
         sources |= {name: (name, name, panel.metric) for name in self.plan.algorithms}
         sizes = self.plan.sizes
         estimates = {
-            name: [self.estimate(self.values(size, algorithm, Quantity(label, metric))) for size in sizes]
+            name: [
+                self.estimate(self.values(size, algorithm, Quantity(label, metric)))
+                for size in sizes
+            ]
             for name, (label, algorithm, metric) in sources.items()
         }
-        shown = [name for name, column in estimates.items() if any(x.mean is not None for x in column)]
+        shown = [
+            name for name, column in estimates.items() if any(x.mean is not None for x in column)
+        ]
         columns = {"size": self.layout.size_label} | {name: sources[name][0] for name in shown}
         rows = [list(row) for row in zip(sizes, *(estimates[name] for name in shown), strict=True)]
         return Table(panel.name, panel.title, columns, rows if shown else [], [self.method])
@@ -90,7 +98,9 @@ class Results:
             return []
         run = min(runs, key=lambda x: (x.setting.size, x.setting.algorithm != self.layout.baseline))
         setting = run.setting
-        note = f"{setting.algorithm}, {self.layout.size_label} = {setting.size}, seed {setting.seed}."
+        note = (
+            f"{setting.algorithm}, {self.layout.size_label} = {setting.size}, seed {setting.seed}."
+        )
         return [exhibit_table(each, number, [note]) for number, each in enumerate(run.exhibits, 1)]
 
 

@@ -37,7 +37,9 @@ def make_plan(task: Task, asked: SweepSettings, stored: Plan | None, say: Say) -
     budgets = _budgets(cells, asked.num_samples, stored, say)
     if stored:
         eval_seeds = asked.eval_seeds or stored.eval_seeds
-        plan = replace(stored, eval_seeds=eval_seeds, searched=searched, choices=choices, budgets=budgets)
+        plan = replace(
+            stored, eval_seeds=eval_seeds, searched=searched, choices=choices, budgets=budgets
+        )
         return stored if plan == stored else replace(plan, revision=stored.revision + 1)
     return Plan(
         name=f"{task.name}-{secrets.token_hex(4)}",
@@ -63,13 +65,17 @@ def sized_for(plan: Plan, slots: int) -> Plan:
     return replace(plan, search_batch=max(SMALLEST_BATCH, math.ceil(1.5 * slots / runs)))
 
 
-def _budgets(cells: list[Cell], total: int | None, stored: Plan | None, say: Say) -> dict[Cell, int]:
+def _budgets(
+    cells: list[Cell], total: int | None, stored: Plan | None, say: Say
+) -> dict[Cell, int]:
     require((total or 0) <= MAX_PROPOSALS, f"--num-samples is past the limit of {MAX_PROPOSALS:,}")
     if stored:
         usual = max(stored.budgets.values())
         budgets = {cell: stored.budgets.get(cell, usual) for cell in cells}
         if added := len(cells) - len(stored.budgets):
-            say(f"Adding {added} cell(s), each with the budget that the others had: {usual} proposals")
+            say(
+                f"Adding {added} cell(s), each with the budget that the others had: {usual} proposals"
+            )
     else:
         total = total or PROPOSALS_A_CELL * len(cells)
         require(
@@ -88,6 +94,7 @@ def _check_comparable(task: Task, asked: SweepSettings, stored: Plan) -> None:
     options = json.loads(json.dumps(task.identity()))
     pairs: dict[str, tuple[object, object]] = {"the task": (stored.task, task.name)}
     pairs |= {task.describe(name): (stored.options.get(name), new) for name, new in options.items()}
+    pairs["the task's id"] = (stored.task_id, task.id)
     pairs["the version of the results"] = (stored.results_version, RESULTS_VERSION)
     for name in ("tuning_seeds", "search_batch"):
         pairs[flag(name)] = (getattr(stored, name), getattr(asked, name) or getattr(stored, name))

@@ -4,8 +4,14 @@ from types import TracebackType
 
 from rich.console import Group
 from rich.live import Live
-from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn, TimeRemainingColumn
-from rich.progress import BarColumn, TextColumn
+from rich.progress import (
+    BarColumn,
+    MofNCompleteColumn,
+    Progress,
+    TextColumn,
+    TimeElapsedColumn,
+    TimeRemainingColumn,
+)
 
 from gamrl_ray.console import errors, say
 from gamrl_ray.plan import Cell
@@ -33,7 +39,9 @@ class ProgressView:
         )
         self.row = self.bar.add_task("", total=self.total, completed=self.done)
         self.counts = {cell: self._count(cell) for cell in standing.plan.budgets}
-        self.live = Live(console=errors, get_renderable=self._view, transient=True, refresh_per_second=1)
+        self.live = Live(
+            console=errors, get_renderable=self._view, transient=True, refresh_per_second=1
+        )
 
     def _count(self, cell: Cell) -> int:
         return len(self.standing.search_runs(cell)) + len(self.standing.evaluation_runs(cell))

@@ -38,7 +38,13 @@ class Failure:
 
 class Scheduler:
     def __init__(
-        self, task: Task, folder: SweepFolder, plan: Plan, retries: int, retry_failed: bool, say: Say
+        self,
+        task: Task,
+        folder: SweepFolder,
+        plan: Plan,
+        retries: int,
+        retry_failed: bool,
+        say: Say,
     ) -> None:
         self.task, self.folder, self.plan, self.retries = task, folder, plan, retries
         kept = (x for x in folder.records(say) if not (retry_failed and x.status == "failed"))
@@ -111,13 +117,17 @@ class Scheduler:
             batch = range(start, min(start + plan.search_batch, budget))
             proposals = zip(propose(self.task, standing, cell, batch), batch, strict=True)
             settings = [each for proposal in proposals for each in plan.settings(cell, *proposal)]
-            bars = {x: bar_for(standing, cell, x, start) for x in plan.replicates(cell.size, "search")}
+            bars = {
+                x: bar_for(standing, cell, x, start) for x in plan.replicates(cell.size, "search")
+            }
         for setting in settings:
             if not standing.has(setting):
                 replicate = setting.replicate
                 job = Job(setting.run_id(plan.task_id), replicate, setting, bars.get(replicate))
                 self._open[cell] += 1
-                (self._ready if self._is_prepared(replicate) else self._waiting[replicate]).append(job)
+                (self._ready if self._is_prepared(replicate) else self._waiting[replicate]).append(
+                    job
+                )
 
     def _is_prepared(self, replicate: Replicate) -> bool:
         """If not, see to it that the preparation is under way."""

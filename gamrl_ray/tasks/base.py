@@ -84,7 +84,8 @@ class Task(ABC):
 
     def describe(self, name: str) -> str:
         """What to call an entry of `identity` in a message."""
-        return "the hash of the data" if name in ("file", "files") else flag(name)
+        hashed = {"file": "the data", "files": "the data", "code": "your code"}
+        return f"the hash of {hashed[name]}" if name in hashed else flag(name)
 
     def user_modules(self) -> list[ModuleType]:
         """The user's own code, which workers may be unable to import."""

@@ -63,14 +63,14 @@ class GamRecipe:
 
     def study(self, bundle: Bundle, seed: int, device: torch.device) -> Study:
         prior = Network.restore(bundle, "prior", device)
-        reference = restore_reference(bundle, prior)
+        reference = restore_reference(bundle, device)
         data, validation, test = (
             restore_batch(bundle, name, device) for name in ("data", "validation", "test")
         )
         fitter = self.fitter(data)
 
         def pose(gam: Gam, start: Network, sample: Reference, coins: torch.Generator) -> Problem:
-            yardstick = sample.pool.thinned(sample.pool.threshold_for(self.yardstick_size), coins)
+            yardstick = sample.pool.thinned_to(self.yardstick_size, coins)
             log_bound = gam.log_bound(start.max_length)
             return Problem(gam, start, start, yardstick, validation, log_bound, None, data, refit)
 

@@ -9,7 +9,8 @@ from gamrl_ray.algorithms import ALGORITHMS
 from gamrl_ray.algorithms.base import Algorithm
 from gamrl_ray.algorithms.problem import Schedule, Traits
 from gamrl_ray.algorithms.training import Training
-from gamrl_ray.layout import Quantity
+from gamrl_ray.errors import require
+from gamrl_ray.layout import Layout, Panel, Quantity, Ratio
 from gamrl_ray.models.network import Network
 from gamrl_ray.options import option
 from gamrl_ray.records import Point, Replicate
@@ -22,12 +23,9 @@ from gamrl_ray.tasks.base import Outcome, Report, Task, exhibit
 VALIDATION_CE = Quantity("validation CE", "ce_validation")
 TARGET_CE = Quantity("CE(p, π)", "ce_target")
 KL = Quantity("KL(p‖π)", "kl")
-EVALUATIONS = Quantity("energy evaluations", "energy_evaluations")
-SWAPS = Quantity("swaps", "swaps")
-CURVES = [KL, Quantity("ESS", "ess"), SWAPS, EVALUATIONS]
-COSTS = [Quantity("distinct samples", "distinct"), EVALUATIONS, Quantity("seconds", "train_seconds")]
 LEAGUE_KL = [KL, Quantity("KL against its own target", "kl_own_target")]
 SOURCES = {"data": "data", "prior": "r", "ebm": "energy", "policy": "π"}
+MAX_TOKENS = 100_000_000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -96,6 +94,40 @@ class MatchingTask(Task):
         if study.features:
             exhibits.append(_moments_exhibit(list(study.features), prepared.info, metrics))
         return Outcome(metrics, model, exhibits, prepared.info["warnings"] + warnings)
+
+
+def check_tokens(size: int, length: int) -> None:
+    require(
+        size * length <= MAX_TOKENS,
+        f"a size of {size:,} at length {length:,} is past the limit of {MAX_TOKENS:,} tokens",
+    )
+
+
+def layout(
+    objective: Quantity,
+    size_label: str,
+    ratios: list[Ratio],
+    panels: list[Panel],
+    league: list[Quantity],
+    notes: list[str],
+    curves: tuple[Quantity, ...] = (),
+) -> Layout:
+    """A task's own tables, with the curves and costs that every such task has."""
+    evaluations = Quantity("energy evaluations", "energy_evaluations")
+    swaps, seconds = Quantity("swaps", "swaps"), Quantity("seconds", "train_seconds")
+    return Layout(
+        objective=objective,
+        minimise=True,
+        size_label=size_label,
+        ratios=ratios,
+        panels=panels,
+        league=[*league, Quantity("distinct samples", "distinct"), evaluations, seconds],
+        baseline="dpg_off",
+        curves=[*curves, KL, Quantity("ESS", "ess"), swaps, evaluations],
+        efficiency=(evaluations, KL),
+        events=swaps,
+        notes=notes,
+    )
 
 
 def new_bundle(vocabulary: Vocabulary) -> Bundle:

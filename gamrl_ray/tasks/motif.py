@@ -14,7 +14,7 @@ from gamrl_ray.algorithms.problem import Problem, Schedule, Traits
 from gamrl_ray.energy.fitting import Estimator
 from gamrl_ray.energy.pool import Pool
 from gamrl_ray.energy.process import MotifProcess
-from gamrl_ray.energy.reference import Reference
+from gamrl_ray.energy.reference import KEEP_ALL, Reference
 from gamrl_ray.errors import require
 from gamrl_ray.layout import Layout
 from gamrl_ray.models.likelihood import fit_as_published, fit_to_convergence
@@ -30,11 +30,11 @@ from gamrl_ray.tasks import motif_presets as presets
 from gamrl_ray.tasks import stored_energy as stored
 from gamrl_ray.tasks.assessment import Study, assess_shared, frequency
 from gamrl_ray.tasks.gam_study import GamRecipe, best_prior_for_gam
-from gamrl_ray.tasks.matching import MatchingTask, new_bundle
+from gamrl_ray.tasks.matching import MatchingTask, check_tokens, new_bundle
 from gamrl_ray.tasks.motif_layout import motif_layout
 
 BITS = Vocabulary("01")
-MAX_LENGTH, MAX_TOKENS = 1000, 100_000_000
+MAX_LENGTH = 1000
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,9 @@ class MotifTask(MatchingTask):
         for name in self.feature:
             require(name in known, f"unknown --feature {name!r}: motif has {', '.join(known)}")
         require(0 < self.p_zero < 1, f"--p-zero must be between 0 and 1, not {self.p_zero}")
-        require(0 < self.motif_share <= 1, f"--motif-share must be in (0, 1], not {self.motif_share}")
+        require(
+            0 < self.motif_share <= 1, f"--motif-share must be in (0, 1], not {self.motif_share}"
+        )
 
     @property
     def _preset(self) -> presets.Preset:
@@ -100,10 +102,7 @@ class MotifTask(MatchingTask):
 
     def check(self, size: int, algorithm: Algorithm) -> None:
         super().check(size, algorithm)
-        require(
-            size * self.length <= MAX_TOKENS,
-            f"a size of {size:,} at length {self.length} is past the limit of {MAX_TOKENS:,} bits",
-        )
+        check_tokens(size, self.length)
 
     def layout(self) -> Layout:
         models = {"prior": "r", "converged": "r trained to convergence", "ebm": "GAM"}
@@ -111,7 +110,12 @@ class MotifTask(MatchingTask):
             models = {"prior": "white noise"}
         elif self.preset == "scarce":
             models = {"prior": "r trained alone", "gam_prior": "the GAM's prior", "ebm": "GAM"}
-        same_study = (self.energy, self.length, self.p_zero, self.motif_share) == ("gam", 30, 0.5, 1)
+        same_study = (self.energy, self.length, self.p_zero, self.motif_share) == (
+            "gam",
+            30,
+            0.5,
+            1,
+        )
         return motif_layout(models, beside_poster=same_study)
 
     def _process(self, replicate: Replicate) -> MotifProcess:
@@ -129,7 +133,9 @@ class MotifTask(MatchingTask):
             "validation": presets.validation_size(replicate.size, self.preset),
             "test": self._preset.test_size,
         }
-        splits = {name: process.sample(n, stream(seed, name)).to(device) for name, n in sizes.items()}
+        splits = {
+            name: process.sample(n, stream(seed, name)).to(device) for name, n in sizes.items()
+        }
         stored.store_batches(bundle, **splits)
         cap = math.ceil(4 / 3 * self.length)
         network = Network(len(BITS), cap, self._preset.architecture, seed).to(device)
@@ -139,7 +145,7 @@ class MotifTask(MatchingTask):
             network.store(bundle, "prior")
             stored.store_process(bundle, process)
             exact = Pool.draw(process.log_prob, process, self._preset.test_size, generator)
-            Reference(exact, process, -1e30).store(bundle)
+            Reference(exact, process, KEEP_ALL).store(bundle)
         else:
             models = self._fit_gam(bundle, network, splits["data"], splits["validation"], replicate)
         study, test = self.study(bundle, replicate, device), splits["test"]
@@ -147,11 +153,15 @@ class MotifTask(MatchingTask):
         for name, model in models.items():
             metrics[f"ce_{name}"] = cross_entropy(model.log_prob(test), test)
             metrics[f"freq_{name}"] = self._frequency(model, replicate, generator)
-        bundle.info["metrics"] = metrics | bundle.info.pop("metrics", {}) | {
-            "entropy": process.entropy() / (self.length + 1),
-            "freq_truth": self.motif_share,
-            "freq_ebm": float(pool.expect(process.has_motif(pool.batch))),
-        }
+        bundle.info["metrics"] = (
+            metrics
+            | bundle.info.pop("metrics", {})
+            | {
+                "entropy": process.entropy() / (self.length + 1),
+                "freq_truth": self.motif_share,
+                "freq_ebm": float(pool.expect(process.has_motif(pool.batch))),
+            }
+        )
         return bundle
 
     def _fit_gam(
@@ -164,7 +174,10 @@ class MotifTask(MatchingTask):
             fitter, start = replace(fitter, ridge_data=validation), start.scale_output(0.1)
             updates, prior = best_prior_for_gam(start, data, validation, fitter, seed)
             bundle.info["metrics"] = {"gam_prior_updates": updates}
-            models = {"prior": fit_to_convergence(start, data, validation, seed), "gam_prior": prior}
+            models = {
+                "prior": fit_to_convergence(start, data, validation, seed),
+                "gam_prior": prior,
+            }
         else:
             prior = fit_as_published(start, data, validation, seed, max_epochs=preset.prior_epochs)
             models = {"prior": prior}
@@ -196,7 +209,7 @@ class MotifTask(MatchingTask):
             watched=watched,
         )
         test = stored.restore_batch(prepared, "test", device)
-        return Study(problem, stored.restore_reference(prepared, noise), test=test)
+        return Study(problem, stored.restore_reference(prepared, device), test=test)
 
     def extra_metrics(
         self, policy: Network, replicate: Replicate, generator: torch.Generator

@@ -1,7 +1,7 @@
 """The motif study's tables."""
 
 from gamrl_ray.layout import Layout, Panel, Quantity, Ratio
-from gamrl_ray.tasks.matching import COSTS, CURVES, EVALUATIONS, KL, LEAGUE_KL, SWAPS, VALIDATION_CE
+from gamrl_ray.tasks.matching import LEAGUE_KL, VALIDATION_CE, layout
 from gamrl_ray.tasks.motif_presets import POSTER_RATIOS, POSTER_SIZES
 
 FREQUENCY = Quantity("motif frequency", "freq_policy")
@@ -31,9 +31,8 @@ def motif_layout(models: dict[str, str], beside_poster: bool) -> Layout:
     def references(prefix: str) -> dict[str, str]:
         return {label: f"{prefix}_{suffix}" for suffix, label in models.items()}
 
-    return Layout(
+    return layout(
         objective=VALIDATION_CE,
-        minimise=True,
         size_label="|D|",
         ratios=[Ratio(name, *sides, published(name)) for name, sides in RATIOS.items()],
         panels=[
@@ -45,10 +44,7 @@ def motif_layout(models: dict[str, str], beside_poster: bool) -> Layout:
                 {"truth": "freq_truth"} | references("freq"),
             ),
         ],
-        league=[Quantity("CE / H", "ce_policy", "entropy"), *LEAGUE_KL, FREQUENCY, *COSTS],
-        baseline="dpg_off",
-        curves=[FREQUENCY, *CURVES],
-        efficiency=(EVALUATIONS, KL),
-        events=SWAPS,
+        league=[Quantity("CE / H", "ce_policy", "entropy"), *LEAGUE_KL, FREQUENCY],
+        curves=(FREQUENCY,),
         notes=[UNITS, PUBLISHED] if beside_poster else [UNITS],
     )

@@ -16,6 +16,7 @@ from typing import Any
 import torch
 
 from gamrl_ray.errors import DivergedError, UserError, require
+from gamrl_ray.folder import SweepFolder
 from gamrl_ray.records import Point, Record, Replicate, Setting, finite
 from gamrl_ray.storage import Bundle, Json, read_json, write_json
 from gamrl_ray.tasks.base import Task
@@ -110,7 +111,7 @@ def run_setting(
     return record, model
 
 
-def train(
+def run_alone(
     task: Task,
     out: str | Path | None = None,
     *,
@@ -138,9 +139,9 @@ def train(
     if out is not None:
         if model is not None:
             model.write(Path(out, MODEL))
-        described = {"task": task.name, "options": task.identity(), **record.to_json()}
-        headline = {k: v for k, v in asdict(setting).items() if k in ("size", "algorithm", "seed")}
-        write_json(Path(out, RESULT), headline | {"lr": config.lr} | record.metrics | described)
+        write_json(
+            Path(out, RESULT), record.to_result() | {"task": task.name, "options": task.identity()}
+        )
     return record, model
 
 
@@ -148,6 +149,7 @@ def _check_destination(out: Path, run_id: str) -> None:
     """Find out before training, not after, that the result cannot be kept."""
     existing = next(folder for folder in (out, *out.absolute().parents) if folder.exists())
     require(existing.is_dir(), f"--out {out}: {existing} is a file, not a folder")
+    require(not SweepFolder(out).plan_path.exists(), f"{out} holds a sweep: choose another --out")
     if (out / RESULT).exists():
         stored = read_json(out / RESULT)
         if stored.get("run_id") != run_id and stored.get("status") == "ok":

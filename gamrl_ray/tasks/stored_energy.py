@@ -4,12 +4,13 @@ from dataclasses import asdict
 
 import torch
 
+from gamrl_ray.energy.checked import CheckedEnergy
 from gamrl_ray.energy.features import parse_feature
 from gamrl_ray.energy.gam import Gam
 from gamrl_ray.energy.pool import LogEnergy
 from gamrl_ray.energy.process import MotifProcess
 from gamrl_ray.energy.reference import Reference
-from gamrl_ray.errors import UserError
+from gamrl_ray.errors import UserError, require
 from gamrl_ray.models.network import Network
 from gamrl_ray.models.sampler import EvenMixture, Sampler
 from gamrl_ray.sequences.batch import Batch
@@ -51,19 +52,36 @@ def restore_gam(bundle: Bundle, prior: Network) -> Gam:
     )
 
 
-def restore_energy(bundle: Bundle, prior: Network) -> LogEnergy:
+def restore_energy(bundle: Bundle, device: torch.device, function: LogEnergy | None) -> LogEnergy:
+    """`function` is the user's own energy, which a bundle cannot hold."""
     stored = bundle.info["energy"]
-    if stored["kind"] == "gam":
-        return restore_gam(bundle, prior)
-    if stored["kind"] == "process":
-        return MotifProcess(**stored["process"]).log_prob
-    raise UserError("this run's energy is a function of yours, which is not stored: pass it in")
+    energy: LogEnergy
+    if stored["kind"] == "function":
+        if function is None:
+            raise UserError(
+                "this run's energy is a function of yours, which is not stored: pass it"
+            )
+        energy = CheckedEnergy(function, *stored["lengths"])
+    elif function is not None:
+        raise UserError("this run stores its own energy, so it takes no other")
+    elif stored["kind"] == "gam":
+        energy = restore_gam(bundle, Network.restore(bundle, "prior", device))
+    else:
+        energy = MotifProcess(**stored["process"]).log_prob
+    known = restore_reference(bundle, device).pool
+    require(
+        torch.allclose(energy(known.batch), known.log_energy, rtol=1e-5, atol=1e-2),
+        "the energy or a feature has changed since this run was trained",
+    )
+    return energy
 
 
-def restore_reference(bundle: Bundle, prior: Network) -> Reference:
-    proposal: Sampler = prior
+def restore_reference(bundle: Bundle, device: torch.device) -> Reference:
+    proposal: Sampler
     if bundle.info["energy"]["kind"] == "process":
         proposal = MotifProcess(**bundle.info["energy"]["process"])
-    elif "pilot" in bundle.info:
-        proposal = EvenMixture(prior, Network.restore(bundle, "pilot", prior.device))
-    return Reference.restore(bundle, proposal, prior.device)
+    else:
+        proposal = Network.restore(bundle, "start" if "start" in bundle.info else "prior", device)
+    if "pilot" in bundle.info:
+        proposal = EvenMixture(proposal, Network.restore(bundle, "pilot", device))
+    return Reference.restore(bundle, proposal, device)

@@ -51,7 +51,9 @@ class Logger:
 
     def start(self, description: Json) -> wandb.Run:
         arguments = self._arguments | description
-        run = wandb.init(**arguments, reinit="create_new", allow_val_change=True, settings=self._settings)
+        run = wandb.init(
+            **arguments, reinit="create_new", allow_val_change=True, settings=self._settings
+        )
         run.define_metric("*", step_metric="step")
         return run
 
@@ -91,7 +93,9 @@ def workspace(path: str, task: str, layout: Layout, searched: list[str]) -> Any:
     results: list[Any] = []
     for panel in layout.panels:
         metric = panels.SummaryMetric(panel.metric)
-        results.append(panels.ScatterPlot(title=f"{panel.title} by size", x=size, y=metric, log_x=True))
+        results.append(
+            panels.ScatterPlot(title=f"{panel.title} by size", x=size, y=metric, log_x=True)
+        )
         title = f"{panel.title} by size and algorithm"
         results.append(panels.BarPlot(title=title, metrics=[metric], groupby=panels.Config("cell")))
     axes = [
@@ -113,7 +117,9 @@ def workspace(path: str, task: str, layout: Layout, searched: list[str]) -> Any:
         entity=entity,
         project=project,
         sections=[spaces.Section(name=k, panels=v, is_open=True) for k, v in sections.items()],
-        runset_settings=spaces.RunsetSettings(groupby=[spaces.Config("phase"), spaces.Config("cell")]),
+        runset_settings=spaces.RunsetSettings(
+            groupby=[spaces.Config("phase"), spaces.Config("cell")]
+        ),
     )
 
 

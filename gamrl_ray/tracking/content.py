@@ -42,17 +42,29 @@ def description(plan: Plan, setting: Setting) -> Json:
         "name": f"{cell}{number} seed {setting.seed}",
         "group": f"{plan.name}/{cell}",
         "job_type": setting.phase,
-        "config": sweep_config(plan) | flat | setting.params | {"run_id": run_id, "cell": str(cell)},
+        "config": sweep_config(plan)
+        | flat
+        | setting.params
+        | {"run_id": run_id, "cell": str(cell)},
     }
 
 
 def sweep_config(plan: Plan) -> Json:
-    return {"sweep": plan.name, "task": plan.task, "options": plan.options, "plan": pack(plan.to_json())}
+    return {
+        "sweep": plan.name,
+        "task": plan.task,
+        "options": plan.options,
+        "plan": pack(plan.to_json()),
+    }
 
 
 def summary(record: Record) -> Json:
     metrics = {name: value for name, value in record.metrics.items() if value is not None}
-    return metrics | {"status": record.status, "seconds": record.seconds, "record": pack(record.to_json())}
+    return metrics | {
+        "status": record.status,
+        "seconds": record.seconds,
+        "record": pack(record.to_json()),
+    }
 
 
 def standing_from(runs: Iterable[tuple[Json, Json]], source: str, sweep: str | None) -> Standing:
@@ -66,7 +78,9 @@ def standing_from(runs: Iterable[tuple[Json, Json]], source: str, sweep: str | N
     )
     chosen = [(config, result) for config, result in ours if config["sweep"] == (sweep or names[0])]
     plans = [Plan.from_json(unpack(packed)) for packed in {config["plan"] for config, _ in chosen}]
-    records = [Record.from_json(unpack(result["record"])) for _, result in chosen if "record" in result]
+    records = [
+        Record.from_json(unpack(result["record"])) for _, result in chosen if "record" in result
+    ]
     # Of two copies of one run, the later in this order counts.
     records.sort(key=lambda record: record.status != "failed")
     return Standing(max(plans, key=lambda plan: plan.revision), records)

@@ -123,5 +123,12 @@ class Tracker:
     def _complain(self) -> None:
         if not self.troubled:
             self.troubled = True
-            command = ["gamrl", "upload", str(self.folder.path), *([self.path] if self.path else [])]
-            say(f"W&B is not taking runs. Nothing is lost: send them later with {shlex.join(command)}")
+            command = [
+                "gamrl",
+                "upload",
+                str(self.folder.path),
+                *([self.path] if self.path else []),
+            ]
+            say(
+                f"W&B is not taking runs. Nothing is lost: send them later with {shlex.join(command)}"
+            )

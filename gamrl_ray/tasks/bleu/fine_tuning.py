@@ -50,7 +50,10 @@ class FineTuning:
         once = self.policy.encode(sources)
         context, value = once.repeated(SAMPLES), self.value(once.summary).expand(shape)
         outputs = network.generate(context, generator)
-        texts, repeated = self.policy.subwords.decode(outputs), [p for p in pairs for _ in range(SAMPLES)]
+        texts, repeated = (
+            self.policy.subwords.decode(outputs),
+            [p for p in pairs for _ in range(SAMPLES)],
+        )
         steps = network.steps(context, outputs, with_entropy=self.algorithm.entropy_bonus > 0)
         log_policy = steps[0].sum(1).view(shape)
         rewards = [sentence_bleu(text, y) for text, (_, y) in zip(texts, repeated, strict=True)]
@@ -90,7 +93,9 @@ class FineTuning:
         gradients: dict[str, list[Tensor]] = {name: [] for name in estimators}
         coins = random.Random(generator.initial_seed())
         for _ in range(batches):
-            rollout, log_policy, _, _ = self.roll_out(coins.choices(self.pairs, k=SOURCES), generator)
+            rollout, log_policy, _, _ = self.roll_out(
+                coins.choices(self.pairs, k=SOURCES), generator
+            )
             for name, estimator in estimators.items():
                 gain = (estimator.weights(rollout) * log_policy).mean()
                 parts = torch.autograd.grad(gain, parameters, retain_graph=True)

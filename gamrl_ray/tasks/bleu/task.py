@@ -52,7 +52,7 @@ class BleuTask(Task):
     split_seed: int = option(0, "seeds the held-out splits that are not given")
     subwords: int = option(3000, "most subwords, shared by source and target", least=10)
     hidden: int = option(128, "units in each LSTM", least=1)
-    pretrain_updates: int | None = option(None, "20 epochs by default, at most 6,000", least=1)
+    pretrain_updates: int | None = option(None, "20 epochs by default, at most 3,500", least=1)
     max_updates: int | None = option(None, "1 epoch by default, within 100 to 3,000", least=1)
     feature: tuple[str, ...] = option(tuple(FEATURES), "the conditional GAM's features")
     weights: Literal["constant", "by_length"] = option("constant", "how λ depends on the source")
@@ -89,7 +89,10 @@ class BleuTask(Task):
             "ce_policy": "test CE",
             "entropy_policy": "entropy",
         }
-        entropy, variance = Quantity("entropy", "entropy_policy"), Quantity("gradient variance", "gradient_variance")
+        entropy, variance = (
+            Quantity("entropy", "entropy_policy"),
+            Quantity("gradient variance", "gradient_variance"),
+        )
         return Layout(
             objective=Quantity("sampled validation BLEU", "bleu_validation"),
             minimise=False,
@@ -104,7 +107,12 @@ class BleuTask(Task):
             + [Quantity(name, f"moment_policy:{name}") for name in self.feature]
             + [variance, Quantity("collapsed", "collapsed"), Quantity("seconds", "train_seconds")],
             baseline="reinforce",
-            curves=[Quantity("reward", "reward"), entropy, variance, Quantity("V's error", "value_error")],
+            curves=[
+                Quantity("reward", "reward"),
+                entropy,
+                variance,
+                Quantity("V's error", "value_error"),
+            ],
             notes=[
                 f"BLEU is sacreBLEU's corpus score on the test pairs: {signature()}",
                 "CE is in nats a subword, the end token included. Entropy is in nats a sentence.",
@@ -115,7 +123,7 @@ class BleuTask(Task):
         seed, pairs = replicate.seed, self.splits.subset(replicate.size, replicate.seed)
         subwords = Subwords.learn((side for pair in pairs for side in pair), self.subwords)
         start = TextModel(Translator(len(subwords), self.hidden, seed).to(device), subwords)
-        updates = self.pretrain_updates or min(6000, 20 * math.ceil(len(pairs) / BATCH))
+        updates = self.pretrain_updates or min(3500, 20 * math.ceil(len(pairs) / BATCH))
         started = time.perf_counter()
         prior = pretrain(start, pairs, self.splits.validation[:1000], updates, seed)
         metrics = {"pretrain_seconds": time.perf_counter() - started}
@@ -129,7 +137,9 @@ class BleuTask(Task):
         repeated = [source for source in sources[:GAM_PAIRS] for _ in range(GAM_SAMPLES)]
         samples = prior.translate(repeated, generator)
         shares = softmax(tilt(samples, repeated).reshape(-1, GAM_SAMPLES), 1)
-        metrics |= self._moments("ebm", shares.ravel() @ tilt.values(samples, repeated) / len(shares))
+        metrics |= self._moments(
+            "ebm", shares.ravel() @ tilt.values(samples, repeated) / len(shares)
+        )
         bundle = Bundle({"kind": "translator", "tilt": asdict(tilt), "metrics": metrics})
         subwords.store(bundle)
         prior.network.store(bundle, "prior")
@@ -141,7 +151,9 @@ class BleuTask(Task):
         repeated = [source for source in sources for _ in range(GAM_SAMPLES)]
         samples = tilt.design(prior.translate(repeated, generator), repeated)
         by_source = samples.reshape(len(pairs), GAM_SAMPLES, -1)
-        return replace(tilt, weights=fit_weights(tilt.design(references, sources), by_source).tolist())
+        return replace(
+            tilt, weights=fit_weights(tilt.design(references, sources), by_source).tolist()
+        )
 
     def _moments(self, source: str, means: np.ndarray) -> Point:
         return {f"moment_{source}:{k}": float(v) for k, v in zip(self.feature, means, strict=True)}
@@ -198,7 +210,9 @@ class BleuTask(Task):
         names = [*self.feature, *(f"{name} × log length" for name in self.feature)]
         exhibits = [
             exhibit("Samples of π", ["source", "reference", "sample"], examples),
-            exhibit("Weights", ["feature", "λ"], [[*x] for x in zip(names, tilt.weights, strict=False)]),
+            exhibit(
+                "Weights", ["feature", "λ"], [[*x] for x in zip(names, tilt.weights, strict=False)]
+            ),
             exhibit("BLEU", ["signature"], [[signature()]]),
         ]
         warning = (

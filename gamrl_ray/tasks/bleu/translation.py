@@ -33,7 +33,9 @@ class TextModel:
     @torch.no_grad()
     def translate(self, sources: Sequence[str], generator: torch.Generator | None) -> list[str]:
         """Samples, or without a generator the greedy outputs."""
-        batches = (self.network.generate(context, generator) for _, context in self._chunks(sources))
+        batches = (
+            self.network.generate(context, generator) for _, context in self._chunks(sources)
+        )
         return [text for batch in batches for text in self.subwords.decode(batch)]
 
     @torch.no_grad()

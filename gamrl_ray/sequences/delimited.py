@@ -1,0 +1,75 @@
+"""One column of a CSV or TSV file, as text: 007 keeps its zeros, and nan is a name."""
+
+import csv
+import re
+from pathlib import Path
+
+from gamrl_ray.errors import UserError, require
+
+DELIMITERS = "\t,;|"
+# The header may have this many lines of titles above it.
+MOST_TITLE_LINES = 50
+SPREADSHEET_NUMBER = re.compile(r"\d([.,]\d+)?E\+\d+")
+
+
+def _find_header(lines: list[str], column: str | None, path: Path) -> tuple[int, str, list[str]]:
+    """Its index, its delimiter and its cells: the widest line near the top that names the column."""
+    candidates = [
+        (index, delimiter, [cell.strip() for cell in cells])
+        for index, line in enumerate(lines[:MOST_TITLE_LINES])
+        for delimiter in DELIMITERS
+        for cells in csv.reader([line[:100_000]], delimiter=delimiter, skipinitialspace=True)
+    ]
+    candidates.sort(key=lambda candidate: -sum(map(bool, candidate[2])))
+    for spelling in (str, str.casefold):
+        for index, delimiter, cells in candidates:
+            if column is not None and spelling(column) in map(spelling, cells):
+                return (
+                    index,
+                    delimiter,
+                    [column if spelling(x) == spelling(column) else x for x in cells],
+                )
+    names = ", ".join(repr(cell[:40]) for cell in candidates[0][2][:20]) if candidates else "none"
+    problem = "is a table, so it needs --column" if column is None else f"has no column {column!r}"
+    raise UserError(
+        f"{path} {problem}; its columns are {names}. With no header, use --format lines"
+    )
+
+
+def read_column(lines: list[str], column: str | None, path: Path) -> list[str]:
+    start, delimiter, header = _find_header(lines, column, path)
+    require(
+        header.count(column or "") == 1, f"{path}, line {start + 1}: two columns are {column!r}"
+    )
+    place, texts = header.index(column or ""), []
+    width = max(number for number, cell in enumerate(header, 1) if cell)
+    if len(header) == 1:
+        delimiter = "," if ".csv" in path.name.lower() else "\t"
+    body = (line + "\n" for line in lines[start + 1 :])
+    rows, ended = csv.reader(body, delimiter=delimiter, skipinitialspace=True), 0
+    try:
+        for row in rows:
+            where, ended = f"{path}, line {start + 2 + ended}", rows.line_num
+            cells = [cell.strip() for cell in row]
+            if not any(cells) or [*map(str.casefold, cells)] == [*map(str.casefold, header)]:
+                continue
+            require(
+                len(cells) >= width and not any(cells[len(header) :]),
+                f"{where}: {len(cells)} field(s), where the header has {len(header)}",
+            )
+            swallowed = any(cell.count(delimiter) >= width - 1 and "\n" in cell for cell in cells)
+            require(not swallowed, f"{where}: a quotation mark is not closed")
+            texts.append(_checked(cells[place], f"{where}: {column!r}"))
+    except csv.Error as error:
+        raise UserError(f"{path}, line {start + 2 + ended}: {error}") from None
+    return texts
+
+
+def _checked(text: str, where: str) -> str:
+    require(text, f"{where} is empty")
+    require("\n" not in text, f"{where} holds a line break")
+    require(
+        not SPREADSHEET_NUMBER.fullmatch(text),
+        f"{where} is {text}, which a spreadsheet has rounded: save the column as text",
+    )
+    return text

@@ -1,0 +1,213 @@
+"""Any log-energy that the user writes in Python."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from types import ModuleType
+from typing import Any
+
+import torch
+
+from gamrl_ray.algorithms.base import Algorithm, OffPolicy
+from gamrl_ray.algorithms.dpg_off import DpgOff
+from gamrl_ray.algorithms.problem import Problem, Schedule, Traits
+from gamrl_ray.algorithms.training import Training
+from gamrl_ray.energy.checked import CheckedEnergy, CheckedPrior
+from gamrl_ray.energy.features import function_of, measure_all, parse_feature
+from gamrl_ray.energy.reference import Reference
+from gamrl_ray.errors import require
+from gamrl_ray.layout import Layout, Panel, Quantity
+from gamrl_ray.models.likelihood import fit_to_convergence
+from gamrl_ray.models.network import Architecture, Network, check_dimensions
+from gamrl_ray.models.sampler import EvenMixture, Sampler
+from gamrl_ray.options import Choice, Space
+from gamrl_ray.records import Replicate
+from gamrl_ray.seeding import derive_seed, stream
+from gamrl_ray.sequences.batch import PAD, Batch
+from gamrl_ray.sequences.vocabulary import MAX_LENGTH, Vocabulary
+from gamrl_ray.storage import Bundle, Json
+from gamrl_ray.tasks import matching
+from gamrl_ray.tasks.assessment import Study, assess_shared
+from gamrl_ray.tasks.stored_energy import restore_reference
+from gamrl_ray.tasks.user_code import fingerprint, modules_of
+
+REFERENCE_ESS, FEWEST_DRAWS, MOST_DRAWS = 5000, 48_000, 240_000
+YARDSTICK_SIZE, PILOT_ROUNDS, MAX_HIDDEN = 1000, 30, 2048
+
+
+@dataclass(frozen=True)
+class EnergyTask(matching.MatchingTask):
+    """Sample p(x) ∝ exp(log_energy(x)). With no data, a size is the policy's number of units."""
+
+    name = "energy"
+
+    vocabulary: Vocabulary
+    log_energy: Callable[[Batch], Any]
+    max_length: int
+    min_length: int = 1
+    # The first proposal, which must give every sequence with P(x) > 0 a chance. White noise if None.
+    prior: Sampler | None = None
+    # For distill: an upper bound on log P(x) - log prior(x), or without a prior on log P(x).
+    log_bound: float | None = None
+    # For a rare target: log-energies that go from easy at β = 0 towards the true one as β grows.
+    path: Callable[[Batch, float], Any] | None = None
+    # Specs of features whose moments are reported.
+    feature: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(isinstance(self.vocabulary, Vocabulary), "vocabulary must be a Vocabulary")
+        require(callable(self.log_energy), "log_energy must be a function of a batch")
+        require(
+            0 <= self.min_length <= self.max_length and 1 <= self.max_length <= MAX_LENGTH,
+            f"lengths must satisfy 0 <= min_length <= max_length, and 1 <= max_length <= {MAX_LENGTH:,}",
+        )
+        check_dimensions(len(self.vocabulary), self.max_length)
+
+    def _checked(self, function: Callable[..., Any]) -> CheckedEnergy:
+        return CheckedEnergy(function, self.min_length, self.max_length)
+
+    @cached_property
+    def _probe(self) -> Batch:
+        generator, shape = stream(0, "probe"), (256, self.max_length)
+        tokens = torch.randint(len(self.vocabulary), shape, generator=generator)
+        lengths = torch.randint(self.min_length, shape[1] + 1, (shape[0], 1), generator=generator)
+        return Batch(tokens.masked_fill(torch.arange(shape[1]) >= lengths, PAD))
+
+    def identity(self) -> Json:
+        probe = self._probe
+        code = {
+            "log_energy": fingerprint(
+                self.log_energy, self._checked(self.log_energy)(probe).tolist()
+            )
+        }
+        if self.path:
+            code["path"] = fingerprint(self.path, self._checked(self.path)(probe, 1.0).tolist())
+        if self.prior is not None:
+            values = CheckedPrior(self.prior, self.max_length).log_prob(probe)
+            code["prior"] = fingerprint(self.prior, values.tolist())
+        for spec in self.feature:
+            values = measure_all([parse_feature(spec, self.vocabulary)], probe)[:, 0]
+            code[spec] = fingerprint(function_of(spec), values.tolist())
+        options = {
+            k: v for k, v in super().identity().items() if k not in ("log_energy", "path", "prior")
+        }
+        return options | {
+            "vocabulary": [self.vocabulary.unit, *self.vocabulary.symbols],
+            "code": code,
+        }
+
+    def user_modules(self) -> list[ModuleType]:
+        return modules_of(self.log_energy, self.prior, self.path, *map(function_of, self.feature))
+
+    def default_sizes(self) -> tuple[int, ...]:
+        return (32,)
+
+    def default_schedule(self) -> Schedule:
+        return Schedule(max_updates=20_000 if self.path else 4000, patience=4, tolerance=0.003)
+
+    def traits(self) -> Traits:
+        positive = bool(self._checked(self.log_energy)(self._probe).isfinite().all())
+        return Traits(self.log_bound is not None, positive, fitted_to_data=False)
+
+    def check(self, size: int, algorithm: Algorithm) -> None:
+        super().check(size, algorithm)
+        require(
+            size <= MAX_HIDDEN, f"a size is the policy's units here, and the limit is {MAX_HIDDEN}"
+        )
+        uses_data = isinstance(algorithm, OffPolicy) and algorithm.swap_test == "validation"
+        require(not uses_data, "the swap test 'validation' needs data, and this task has none")
+
+    def space(self, algorithm: str) -> Space:
+        space = super().space(algorithm)
+        return (
+            space | {"swap_test": Choice(("kl", "always", "never"))}
+            if "swap_test" in space
+            else space
+        )
+
+    def layout(self) -> Layout:
+        moments = [Quantity(spec, f"moment_policy:{spec}") for spec in self.feature]
+        return matching.layout(
+            objective=matching.TARGET_CE,
+            size_label="units",
+            ratios=[],
+            panels=[Panel("kl", "KL from p", "kl", {"first proposal": "kl_prior"})]
+            + [
+                Panel.of_moments(number, spec, "energy") for number, spec in enumerate(self.feature)
+            ],
+            league=[
+                matching.KL,
+                Quantity("total variation", "tvd"),
+                Quantity("log Z", "log_z"),
+                *moments,
+            ],
+            notes=["KL is in nats a sequence."],
+        )
+
+    def prepare(self, replicate: Replicate, device: torch.device) -> Bundle:
+        seed, bundle = replicate.seed, matching.new_bundle(self.vocabulary)
+        bundle.info["energy"] = {"kind": "function", "lengths": [self.min_length, self.max_length]}
+        generator = stream(seed, "energy", device)
+        start = self._start(replicate, generator)
+        start.store(bundle, "prior" if self.prior is None else "start")
+        problem, sizes = self._problem(start), (REFERENCE_ESS, MOST_DRAWS)
+        reference = Reference.draw(problem.energy, start, *sizes, generator, FEWEST_DRAWS)
+        advice = "give a prior that finds some, or a path of easier energies"
+        nothing = f"none of {MOST_DRAWS:,} samples has P(x) > 0: {advice}"
+        require(reference.pool.ess or self.path, nothing)
+        if reference.pool.ess < YARDSTICK_SIZE:
+            pilot = self._pilot(problem, derive_seed(seed, "pilot"))
+            pilot.store(bundle, "pilot")
+            mixture = EvenMixture(start, pilot)
+            reference = Reference.draw(problem.energy, mixture, *sizes, generator, FEWEST_DRAWS)
+            require(reference.pool.ess, nothing)
+        reference.store(bundle)
+        bundle.info["metrics"] = assess_shared(self.study(bundle, replicate, device), generator)
+        return bundle
+
+    def _start(self, replicate: Replicate, generator: torch.Generator) -> Network:
+        """White noise, or an imitation of the user's prior."""
+        architecture = Architecture(hidden=replicate.size)
+        network = Network(len(self.vocabulary), self.max_length, architecture, replicate.seed)
+        network.to(generator.device)
+        if self.prior is None:
+            return network.make_white_noise(self.min_length, self.max_length)
+        prior = CheckedPrior(self.prior, self.max_length)
+        data, validation = prior.sample(20_000, generator), prior.sample(1000, generator)
+        network.start_from_lengths(data.lengths).scale_output(0.1)
+        return fit_to_convergence(network, data, validation, replicate.seed, max_updates=1000)
+
+    def _pilot(self, problem: Problem, seed: int) -> Network:
+        """A rough policy of its own, for a reference sample where the first proposal gives none."""
+        algorithm, rounds = DpgOff(swap_test="always"), 0
+        training = Training(problem, self.default_schedule(), algorithm.lr, seed)
+        for pool, _ in algorithm.pools(training):
+            algorithm.learn_from(training, pool)
+            rounds += not training.annealing
+            if rounds == PILOT_ROUNDS:
+                break
+        return training.average
+
+    def _problem(self, start: Network) -> Problem:
+        energy, path = (
+            self._checked(self.log_energy),
+            self._checked(self.path) if self.path else None,
+        )
+        if self.prior is not None:
+            prior = CheckedPrior(self.prior, self.max_length)
+            return Problem(energy, prior, start, None, log_bound=self.log_bound, path=path)
+        lengths = self.max_length - self.min_length + 1
+        rarest = self.max_length * math.log(len(self.vocabulary)) + math.log(lengths)
+        bound = None if self.log_bound is None else self.log_bound + rarest
+        return Problem(energy, start, start, None, log_bound=bound, path=path)
+
+    def study(self, prepared: Bundle, replicate: Replicate, device: torch.device) -> Study:
+        start = Network.restore(prepared, "prior" if self.prior is None else "start", device)
+        reference = restore_reference(prepared, device)
+        yardstick = reference.pool.thinned_to(
+            YARDSTICK_SIZE, stream(replicate.seed, "yardstick", device)
+        )
+        features = {spec: parse_feature(spec, self.vocabulary) for spec in self.feature}
+        return Study(replace(self._problem(start), yardstick=yardstick), reference, features)

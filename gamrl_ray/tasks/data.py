@@ -1,0 +1,178 @@
+"""A GAM on the user's own sequences."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from types import ModuleType
+
+import torch
+
+from gamrl_ray.algorithms.base import Algorithm
+from gamrl_ray.algorithms.problem import Schedule, Traits
+from gamrl_ray.energy.features import function_of, measure_all, parse_feature
+from gamrl_ray.energy.fitting import Estimator
+from gamrl_ray.errors import UserError, require
+from gamrl_ray.layout import Layout, Panel, Quantity, Ratio
+from gamrl_ray.models.likelihood import fit_to_convergence
+from gamrl_ray.models.network import Architecture, Network, check_dimensions
+from gamrl_ray.options import option
+from gamrl_ray.records import Replicate
+from gamrl_ray.seeding import stream
+from gamrl_ray.sequences.readers import Source, read_sequences
+from gamrl_ray.sequences.splits import Splits, split
+from gamrl_ray.sequences.text import composed
+from gamrl_ray.sequences.vocabulary import MAX_LENGTH, Unit, Vocabulary, tokenise
+from gamrl_ray.storage import Bundle, Json, digest
+from gamrl_ray.tasks import matching
+from gamrl_ray.tasks.assessment import Study, assess_shared
+from gamrl_ray.tasks.gam_study import GamRecipe
+from gamrl_ray.tasks.stored_energy import store_batches
+from gamrl_ray.tasks.user_code import fingerprint, modules_of
+
+MOST_HELD_OUT, USUAL_SIZE = 2000, 20_000
+
+
+@dataclass(frozen=True)
+class DataTask(matching.MatchingTask, Source):
+    """A prior and a GAM fitted to your sequences, and a policy that samples the GAM."""
+
+    name = "data"
+
+    feature: tuple[str, ...] = option((), "features to match to the data, as in contains:CACGTG")
+    moment: tuple[str, ...] = option((), "features with a target of yours, as in ends:a=0.5")
+    require: tuple[str, ...] = option((), "features that no sequence may have at 0")
+    tokens: Unit = option("characters", "what a token is")
+    split_seed: int = option(0, "seeds the validation and test splits")
+    hidden: int = option(64, "units in the LSTM", least=1)
+    estimator: Estimator = option("snis", "how the fit of λ estimates the GAM's moments")
+
+    @cached_property
+    def splits(self) -> Splits[str]:
+        reading = read_sequences(self)
+        for number, text in enumerate(reading.texts, 1):
+            if len(text) > MAX_LENGTH and (length := len(tokenise(text, self.tokens))) > MAX_LENGTH:
+                where = f"{self.file}, record {number}"
+                raise UserError(f"{where}: {length:,} tokens, and the limit is {MAX_LENGTH:,}")
+        require(
+            self.tokens == "words" or not all(set(x[1::2]) == {" "} for x in reading.texts),
+            f"{self.file} has a space between all its symbols: use --tokens words",
+        )
+        train, *held_out = (
+            [" ".join(text.split()) for text in part] if self.tokens == "words" else part
+            for part in reading.parts or [reading.texts]
+        )
+        return split(train, str, self.split_seed, MOST_HELD_OUT, *held_out)
+
+    @property
+    def _texts(self) -> list[str]:
+        return self.splits.train + self.splits.validation + self.splits.test
+
+    @cached_property
+    def _longest(self) -> int:
+        return max(len(tokenise(text, self.tokens)) for text in self._texts)
+
+    @cached_property
+    def _recipe(self) -> GamRecipe:
+        vocabulary = Vocabulary.covering(self._texts, self.tokens)
+        check_dimensions(len(vocabulary), self._longest)
+        targets = dict(map(_parse_moment, self.moment))
+        require(len(targets) == len(self.moment), "--moment gives one feature two targets")
+        specs = {spec: spec for spec in [*map(composed, self.feature), *targets]}
+        required = tuple(map(composed, self.require))
+        require(specs or required, "give at least one --feature, --moment or --require")
+        for spec in [*specs, *required]:
+            parse_feature(spec, vocabulary)
+        return GamRecipe(vocabulary, specs, targets, required, self.estimator, 5000, 500_000)
+
+    @property
+    def _specs(self) -> list[str]:
+        return list(dict.fromkeys([*self._recipe.specs, *self._recipe.required]))
+
+    def identity(self) -> Json:
+        vocabulary = self._recipe.vocabulary
+        probe = vocabulary.encode(self.splits.train[:200])
+        code = {
+            spec: fingerprint(function, parse_feature(spec, vocabulary).measure(probe).tolist())
+            for spec in self._specs
+            if (function := function_of(spec))
+        }
+        options = {
+            k: v for k, v in super().identity().items() if k not in ("file", "column", "format")
+        }
+        return options | {"file": digest(vars(self.splits)), "code": code}
+
+    def user_modules(self) -> list[ModuleType]:
+        return modules_of(*map(function_of, self._specs))
+
+    def default_sizes(self) -> tuple[int, ...]:
+        return (min(len(self.splits.train), USUAL_SIZE),)
+
+    def default_schedule(self) -> Schedule:
+        return Schedule(max_updates=3000, patience=4)
+
+    def traits(self) -> Traits:
+        bounded = not any(map(function_of, self._recipe.specs))
+        return Traits(bounded, positive=not self.require, fitted_to_data=True)
+
+    def check(self, size: int, algorithm: Algorithm) -> None:
+        super().check(size, algorithm)
+        self.splits.check_size(size)
+        matching.check_tokens(size, self._longest)
+
+    def layout(self) -> Layout:
+        dpg = ("dpg_off", "ce_policy")
+        moments = [Quantity(spec, f"moment_policy:{spec}") for spec in self._specs]
+        return matching.layout(
+            # Data says nothing of an energy that was told to differ from the data.
+            objective=matching.TARGET_CE if self.moment or self.require else matching.VALIDATION_CE,
+            size_label="|D|",
+            ratios=[
+                Ratio("ce_dpg_over_distill", "CE dpg / distill", dpg, ("distill", "ce_policy")),
+                Ratio("ce_dpg_over_prior", "CE dpg / r", dpg, (None, "ce_prior")),
+                Ratio("ce_dpg_over_ebm", "CE dpg / GAM", dpg, (None, "ce_ebm")),
+            ],
+            panels=[
+                Panel("ce", "Test CE", "ce_policy", {"r": "ce_prior", "GAM": "ce_ebm"}),
+                *(Panel.of_moments(number, spec) for number, spec in enumerate(self._specs)),
+            ],
+            league=[
+                Quantity("test CE", "ce_policy"),
+                *(*matching.LEAGUE_KL, *moments, Quantity("copied from D", "copied")),
+            ],
+            notes=["CE is in nats a token, the end token included, and KL in nats a sequence."],
+        )
+
+    def prepare(self, replicate: Replicate, device: torch.device) -> Bundle:
+        recipe, seed = self._recipe, replicate.seed
+        parts = self.splits.subset(replicate.size, seed), self.splits.validation, self.splits.test
+        data, validation, test = (recipe.vocabulary.encode(part).to(device) for part in parts)
+        bundle = matching.new_bundle(recipe.vocabulary)
+        store_batches(bundle, data=data, validation=validation, test=test)
+        fitter = recipe.fitter(data)
+        values = measure_all(list(fitter.features.values()), data).T
+        bundle.info["warnings"] += [
+            f"{name} is constant on D, at {float(row[0]):g}"
+            for name, row in zip(fitter.features, values, strict=True)
+            if row.min() == row.max()
+        ]
+        architecture = replace(Architecture(), hidden=self.hidden)
+        start = Network(len(recipe.vocabulary), self._longest, architecture, seed).to(device)
+        start.start_from_lengths(data.lengths).scale_output(0.1)
+        generator = stream(seed, "weights", device)
+        prior = fit_to_convergence(start, data, validation, seed)
+        recipe.store(bundle, fitter.fit(prior, generator), generator)
+        bundle.info["metrics"] = assess_shared(self.study(bundle, replicate, device), generator)
+        return bundle
+
+    def study(self, prepared: Bundle, replicate: Replicate, device: torch.device) -> Study:
+        return self._recipe.study(prepared, replicate.seed, device)
+
+
+def _parse_moment(text: str) -> tuple[str, float]:
+    spec, _, number = composed(text).rpartition("=")
+    try:
+        target = float(number)
+    except ValueError:
+        target = math.nan
+    require(spec and math.isfinite(target), f"--moment {text!r} is not SPEC=NUMBER")
+    return spec, target

@@ -1,0 +1,1 @@
+"""Average reward in finite Markov decision processes."""
