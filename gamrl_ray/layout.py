@@ -71,7 +71,7 @@ class Layout:
     @classmethod
     def from_json(cls, stored: Json) -> "Layout":
         efficiency, events = stored["efficiency"], stored["events"]
-        rebuilt = {
+        rebuilt: Json = {
             "objective": Quantity(**stored["objective"]),
             "ratios": [Ratio(**each) for each in stored["ratios"]],
             "panels": [Panel(**each) for each in stored["panels"]],

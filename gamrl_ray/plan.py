@@ -76,4 +76,5 @@ class Plan:
     @classmethod
     def from_json(cls, stored: Json) -> "Plan":
         budgets = {Cell(x["size"], x["algorithm"]): x["proposals"] for x in stored["budgets"]}
-        return cls(**stored | {"layout": Layout.from_json(stored["layout"]), "budgets": budgets})
+        rebuilt: Json = {"layout": Layout.from_json(stored["layout"]), "budgets": budgets}
+        return cls(**stored | rebuilt)

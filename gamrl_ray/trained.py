@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from gamrl_ray.energy.pool import LogEnergy, Pool
 from gamrl_ray.energy.quasi_rejection import QuasiRejection
@@ -118,10 +118,10 @@ class Run:
 
 
 def train(
-    task: Task, out: str | Path | None = None, *, device: str = "auto", **settings: object
+    task: Task, out: str | Path | None = None, *, device: str = "auto", **settings: Any
 ) -> Run:
-    """One run without Ray. Takes the flags of `gamrl train` by name: size, algorithm, seed, lr..."""
-    return Run(*run_alone(task, out, device=device, **settings), device)  # type: ignore[arg-type]
+    """One run without Ray. Takes the flags of `gamrl train` by name, such as size and lr."""
+    return Run(*run_alone(task, out, device=device, **settings), device)
 
 
 def load_run(
@@ -133,7 +133,7 @@ def load_run(
 ) -> Run:
     """A run that `train` wrote, or a sweep's winner on its first evaluation seed.
 
-    Of a sweep's cells, the default is the largest size and the algorithm that the search scored best.
+    A sweep's default is its largest size, and there the algorithm that the search scored best.
     """
     folder = SweepFolder(path)
     if folder.plan_path.exists():

@@ -1,6 +1,6 @@
 """What an algorithm is given, and what it may need of it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 import torch
@@ -41,7 +41,7 @@ class Problem:
     data: Batch | None = None
     refit: Callable[[Network, torch.Generator], "Problem"] | None = None
     # Curves to log, each a mean over the policy's samples.
-    watched: dict[str, Callable[[Batch], Tensor]] = field(default_factory=dict)
+    watched: Mapping[str, Callable[[Batch], Tensor]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

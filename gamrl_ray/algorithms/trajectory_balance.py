@@ -1,4 +1,7 @@
-"""Trajectory balance (Malkin et al. 2022): minimise (log π(x) + log Z - log P(x))², log Z learned."""
+"""Trajectory balance (Malkin et al. 2022).
+
+Minimises (log π(x) + log Z - log P(x))², with log Z learned.
+"""
 
 from dataclasses import dataclass
 

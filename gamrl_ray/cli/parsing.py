@@ -35,7 +35,8 @@ def add_options(parser: Parser, title: str, configs: Iterable[type], defaults: b
                 continue
             if each.default is not MISSING:
                 arguments |= {"nargs": "*" if "nargs" in arguments else "?", "default": None}
-            group.add_argument(each.name, **arguments | {"metavar": each.name.upper()})
+            arguments["metavar"] = each.name.upper()
+            group.add_argument(each.name, **arguments)
 
 
 def _arguments(field: Field[Any], hint: Any, with_default: bool) -> Json:

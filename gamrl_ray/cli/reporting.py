@@ -46,9 +46,7 @@ def status(parser: Parser, argv: Sequence[str]) -> None:
     builders = (search_tables.best_so_far, search_tables.winners, search_tables.problems)
     _print(build(standing) for build in builders)
     if failed := [run for run in runs if run.status == "failed"]:
-        print(
-            f"Each failed run's traceback is in its record, as in {folder.record_path(failed[0].run_id)}"
-        )
+        print(f"Tracebacks are in the records, as in {folder.record_path(failed[0].run_id)}")
 
 
 def tables(parser: Parser, argv: Sequence[str]) -> None:

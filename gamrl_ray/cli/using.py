@@ -91,7 +91,8 @@ def inspect(parser: Parser, argv: Sequence[str]) -> None:
     print(f"format: {reading.format}")
     print(f"records: {len(lengths)} ({len(set(reading.texts))} distinct)")
     print(
-        f"lengths: {min(lengths)} to {max(lengths)}, median {median(lengths):g}, total {sum(lengths)}"
+        f"lengths: {min(lengths)} to {max(lengths)}, median {median(lengths):g}, "
+        f"total {sum(lengths)}"
     )
     print(f"symbols: {len(symbols)}; the commonest: {commonest}")
     for text in reading.texts[:3]:

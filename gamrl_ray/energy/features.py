@@ -5,6 +5,7 @@ import pkgutil
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -103,7 +104,7 @@ def _negated(spec: str, vocabulary: Vocabulary) -> Feature:
     return Feature(lambda batch: 1 - inner.measure(batch).double())
 
 
-def import_function(name: str) -> Callable[..., object]:
+def import_function(name: str) -> Callable[..., Any]:
     try:
         function = pkgutil.resolve_name(name)
     except (ImportError, AttributeError, ValueError) as error:

@@ -111,9 +111,9 @@ class GamFitter:
             f"the target {self.targets[j]:.4g} for {names[j]} cannot be met; the GAM has "
             f"{moments[j]:.4g}"
             if fitted[j]
-            else f"the prior never produces {names[j]}, or too seldom to fit it from {tally.draws:,} "
-            f"samples: its weight stays 0, and the GAM has {moments[j]:.4g} for a target of "
-            f"{self.targets[j]:.4g}"
+            else f"the prior never produces {names[j]}, or too seldom to fit it from "
+            f"{tally.draws:,} samples: its weight stays 0, and the GAM has {moments[j]:.4g} for a "
+            f"target of {self.targets[j]:.4g}"
             for j in np.flatnonzero(self._missed(tally, weights))
         ]
 

@@ -47,7 +47,7 @@ class MotifProcess:
 
     @cached_property
     def _log_ahead(self) -> Tensor:
-        """The log-chance that the remaining flips give the outcome, `[position, outcome, state]`."""
+        """The log-chance that the flips left give the outcome, `[position, outcome, state]`."""
         found = torch.arange(len(self.motif) + 1) == len(self.motif)
         tables = [torch.stack([~found, found]).double().log()]
         for _ in range(self.length):

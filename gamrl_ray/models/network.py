@@ -104,8 +104,8 @@ class Network(nn.Module):
 
     @torch.no_grad()
     def scale_output(self, factor: float) -> "Network":
-        self.output.weight *= factor
-        self.output.bias *= factor
+        self.output.weight.mul_(factor)
+        self.output.bias.mul_(factor)
         return self
 
     @torch.no_grad()

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Any
 
 import matplotlib
 from matplotlib.axes import Axes
@@ -19,9 +20,11 @@ from gamrl_ray.report.result_tables import Results
 from gamrl_ray.report.statistics import Estimate
 from gamrl_ray.report.table import Table
 from gamrl_ray.standing import Standing
+from gamrl_ray.storage import Json
 
 COLOURS = str.split(
-    "#0072b2 #d55e00 #009e73 #cc79a7 #e69f00 #56b4e9 #882255 #999933 #332288 #44aa99 #aa4499 #663300"
+    "#0072b2 #d55e00 #009e73 #cc79a7 #e69f00 #56b4e9 #882255 #999933 #332288 #44aa99 "
+    "#aa4499 #663300"
 )
 REFERENCE_STYLES = [("k", ":", ""), ("0.45", "--", "s"), ("0.65", "-.", "^"), ("k", "--", "x")]
 
@@ -35,7 +38,7 @@ class Picture:
 
 
 def pictures(standing: Standing, results: Results, panels: list[Table], mark: str) -> list[Picture]:
-    style = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}
+    style: Any = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}
     drawn = []
     with matplotlib.rc_context(style), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
@@ -105,7 +108,11 @@ class _Painter:
             if name in self.colour:
                 colour, line, marker = self.colour[name], "-", "o"
             x, y, margin = zip(*points, strict=True)
-            style = {"color": colour, "ls": line, "marker": marker or ("_" if len(x) == 1 else "")}
+            style: Json = {
+                "color": colour,
+                "ls": line,
+                "marker": marker or ("_" if len(x) == 1 else ""),
+            }
             axes.errorbar(x, y, margin, label=label, markersize=4, capsize=2, lw=1.2, **style)
         _plain_log(axes, "x")
         axes.set_xticks(sizes, [f"{size:,}" for size in sizes])
@@ -131,7 +138,11 @@ class _Painter:
                 runs = [run for run in self.standing.search_runs(cell) if run.status == status]
                 points = [(run.setting.params["lr"], self.standing.score(run)) for run in runs]
                 if points:
-                    style = {"color": self.colour[cell.algorithm], "markersize": 4, "alpha": 0.8}
+                    style: Json = {
+                        "color": self.colour[cell.algorithm],
+                        "markersize": 4,
+                        "alpha": 0.8,
+                    }
                     axes.plot(
                         *zip(*points, strict=True), marker, label=cell.algorithm + suffix, **style
                     )

@@ -50,7 +50,7 @@ def as_markdown(table: Table) -> str:
     def cell(value: Value) -> str:
         return escaped(value) if isinstance(value, str) else " ".join(parts(value))
 
-    rows = [list(table.columns.values()), ["---"] * len(table.columns), *table.rows]
+    rows: list[list[Value]] = [[*table.columns.values()], ["---"] * len(table.columns), *table.rows]
     grid = "\n".join(f"| {' | '.join(map(cell, row))} |" for row in rows)
     return "\n\n".join([f"### {escaped(table.title)}", grid, *map(escaped, table.notes)]) + "\n"
 
@@ -64,9 +64,8 @@ def as_latex(table: Table) -> str:
         lines = [first, *(rf"{{\scriptsize {detail}}}" for detail in details)]
         return r"\shortstack[l]{" + r"\\".join(lines) + "}" if details else first
 
-    heading, *rows = (
-        " & ".join(map(cell, row)) + r" \\" for row in [list(table.columns.values()), *table.rows]
-    )
+    grid: list[list[Value]] = [[*table.columns.values()], *table.rows]
+    heading, *rows = (" & ".join(map(cell, row)) + r" \\" for row in grid)
     caption = escaped(" ".join([f"{table.title}.", *table.notes]))
     lines = [
         r"% Needs \usepackage{booktabs}.",

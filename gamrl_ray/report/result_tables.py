@@ -1,4 +1,4 @@
-"""Tables of results. They rest on the evaluation runs of each cell's winner, and on nothing else."""
+"""Tables of results. They rest on the evaluation runs of each cell's winner alone."""
 
 from dataclasses import replace
 

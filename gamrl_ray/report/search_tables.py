@@ -67,7 +67,7 @@ def counts(standing: Standing) -> Table:
 
 
 def by_choice(standing: Standing) -> Table:
-    """The objective by each value of each setting that takes one of a few, such as the swap test."""
+    """The objective by each value of the settings that take only a few, such as the swap test."""
     plan, rows = standing.plan, []
     for cell in plan.budgets:
         for name in plan.choices[cell.algorithm]:
@@ -125,4 +125,6 @@ def every_run(standing: Standing) -> Table:
     params = sorted({name for run in runs for name in run.setting.params})
     metrics = sorted({name for run in runs for name in run.metrics})
     columns = {name: name for name in [*fixed, "proposal", "variant", *params, *metrics]}
-    return Table("runs", "Every run", columns, [list(map(row.get, columns)) for row in cells])
+    return Table(
+        "runs", "Every run", columns, [[row.get(name) for name in columns] for row in cells]
+    )

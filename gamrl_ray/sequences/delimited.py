@@ -13,7 +13,7 @@ SPREADSHEET_NUMBER = re.compile(r"\d([.,]\d+)?E\+\d+")
 
 
 def _find_header(lines: list[str], column: str | None, path: Path) -> tuple[int, str, list[str]]:
-    """Its index, its delimiter and its cells: the widest line near the top that names the column."""
+    """The index, delimiter and cells of the widest line near the top that names the column."""
     candidates = [
         (index, delimiter, [cell.strip() for cell in cells])
         for index, line in enumerate(lines[:MOST_TITLE_LINES])

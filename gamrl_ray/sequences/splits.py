@@ -23,7 +23,7 @@ class Splits(Generic[Item]):
         require(
             size <= len(self.train),
             f"a size of {size:,} is more than the {len(self.train):,} training records "
-            f"({len(self.validation):,} more are kept for validation and {len(self.test):,} for test)",
+            f"({len(self.validation):,} more are for validation, and {len(self.test):,} for test)",
         )
 
     def subset(self, size: int, seed: int) -> list[Item]:

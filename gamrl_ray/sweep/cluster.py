@@ -3,6 +3,7 @@
 import logging
 import math
 import os
+import secrets
 import site
 import socket
 import tempfile
@@ -30,6 +31,8 @@ LOCAL = {
     # Despite its name, this keeps a single node on loopback on any system.
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     "RAY_CHDIR_TO_TRIAL_DIR": "0",
+    # One for the process, since Ray keeps the first token that it reads.
+    "RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN") or secrets.token_hex(32),
 }
 
 

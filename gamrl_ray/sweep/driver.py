@@ -58,9 +58,7 @@ def run_sweep(task: Task, **settings: Any) -> SweepResult:
                 if not stored:
                     plan = plan if asked.search_batch else sized_for(plan, capacity.slots())
                     _begin(plan, scheduler, tracker)
-                say(
-                    f"Sweep {plan.name} in {folder.path}: {plan.runs} runs, {capacity.slots()} at once"
-                )
+                say(f"{plan.name} in {folder.path}: {plan.runs} runs, {capacity.slots()} at once")
                 with ProgressView(scheduler.standing) as progress:
                     scheduler.listeners += [progress.note, tracker.record]
                     Executor(scheduler, capacity, asked.trial_timeout, tracker.points).run()

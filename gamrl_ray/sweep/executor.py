@@ -22,6 +22,7 @@ TUNE_ENVIRONMENT = {
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_GLOBAL_CHECKPOINT_S": "1e9",
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
+    "RAY_AIR_NEW_OUTPUT": "0",
     # Without this, Tune keeps one trial pending and the autoscaler sees no demand.
     "TUNE_MAX_PENDING_TRIALS_PG": "100000",
     "TUNE_FORCE_TRIAL_CLEANUP_S": "1",

@@ -73,9 +73,7 @@ def _budgets(
         usual = max(stored.budgets.values())
         budgets = {cell: stored.budgets.get(cell, usual) for cell in cells}
         if added := len(cells) - len(stored.budgets):
-            say(
-                f"Adding {added} cell(s), each with the budget that the others had: {usual} proposals"
-            )
+            say(f"Adding {added} cell(s), each with the others' budget of {usual} proposals")
     else:
         total = total or PROPOSALS_A_CELL * len(cells)
         require(

@@ -46,7 +46,7 @@ class EnergyTask(matching.MatchingTask):
     log_energy: Callable[[Batch], Any]
     max_length: int
     min_length: int = 1
-    # The first proposal, which must give every sequence with P(x) > 0 a chance. White noise if None.
+    # The first proposal, which must give each x with P(x) > 0 a chance. White noise if None.
     prior: Sampler | None = None
     # For distill: an upper bound on log P(x) - log prior(x), or without a prior on log P(x).
     log_bound: float | None = None
@@ -61,7 +61,7 @@ class EnergyTask(matching.MatchingTask):
         require(callable(self.log_energy), "log_energy must be a function of a batch")
         require(
             0 <= self.min_length <= self.max_length and 1 <= self.max_length <= MAX_LENGTH,
-            f"lengths must satisfy 0 <= min_length <= max_length, and 1 <= max_length <= {MAX_LENGTH:,}",
+            f"max_length must be from 1 to {MAX_LENGTH:,}, and min_length from 0 to max_length",
         )
         check_dimensions(len(self.vocabulary), self.max_length)
 

@@ -99,6 +99,6 @@ def fingerprint(code: object, values: Iterable[float]) -> str:
 
 
 def modules_of(*code: object) -> list[ModuleType]:
-    """The user's top-level modules that this code needs. Ray sends a script's own code by itself."""
+    """The user's top-level modules that this code needs. Ray itself sends a script's code."""
     names = {name.partition(".")[0] for name in _Walk(code).modules} - {"__main__"}
     return [sys.modules[name] for name in sorted(names)]

@@ -129,6 +129,4 @@ class Tracker:
                 str(self.folder.path),
                 *([self.path] if self.path else []),
             ]
-            say(
-                f"W&B is not taking runs. Nothing is lost: send them later with {shlex.join(command)}"
-            )
+            say(f"W&B is not taking runs. Send them later with: {shlex.join(command)}")

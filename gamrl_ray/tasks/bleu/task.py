@@ -53,7 +53,7 @@ class BleuTask(Task):
     subwords: int = option(3000, "most subwords, shared by source and target", least=10)
     hidden: int = option(128, "units in each LSTM", least=1)
     pretrain_updates: int | None = option(None, "20 epochs by default, at most 3,500", least=1)
-    max_updates: int | None = option(None, "1 epoch by default, within 100 to 3,000", least=1)
+    max_updates: int | None = option(None, "1 epoch by default, within 100 to 2,000", least=1)
     feature: tuple[str, ...] = option(tuple(FEATURES), "the conditional GAM's features")
     weights: Literal["constant", "by_length"] = option("constant", "how λ depends on the source")
 
@@ -186,7 +186,7 @@ class BleuTask(Task):
         prior = TextModel(Translator.restore(prepared, "prior", device), Subwords.restore(prepared))
         tilt, seed = Tilt(**prepared.info["tilt"]), replicate.seed
         tuning = FineTuning(prior, tilt, self.splits.subset(replicate.size, seed), algorithm, seed)
-        updates = self.max_updates or min(3000, max(100, replicate.size // SOURCES))
+        updates = self.max_updates or min(2000, max(100, replicate.size // SOURCES))
         watching, started, recent = stream(seed, "curves", device), time.perf_counter(), []
         for done in range(1, updates + 1):
             recent.append(tuning.update((done - 1) / updates))

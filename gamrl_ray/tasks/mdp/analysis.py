@@ -50,7 +50,7 @@ class Analysis:
 
     @cached_property
     def distances(self) -> list[float]:
-        """d(1), d(2), ...: the largest L1 distance from the stationary distribution after t steps."""
+        """d(1), d(2), ...: the largest L1 distance from stationarity after t steps."""
         ahead, distances = self.chain, []
         for _ in range(min(MOST_STEPS, int(MOST_OPERATIONS / len(ahead) ** 3))):
             distances.append(float(abs(ahead - self.stationary).sum(1).max()))

@@ -57,7 +57,7 @@ def recurrent_states(chain: np.ndarray) -> np.ndarray:
     examples = " and ".join(str(np.argmax(labels == label)) for label in closed[:2])
     require(
         len(closed) == 1,
-        f"the chain has no unique stationary distribution: states {examples} never reach each other",
+        f"no unique stationary distribution: states {examples} never reach each other",
     )
     return np.asarray(labels == closed[0])
 
