@@ -66,7 +66,8 @@ class Record:
 
     @classmethod
     def from_json(cls, stored: Json) -> "Record":
-        return cls(**stored | {"setting": Setting(**stored["setting"])})
+        rebuilt: Json = {"setting": Setting(**stored["setting"])}
+        return cls(**stored | rebuilt)
 
     def to_result(self) -> Json:
         """For result.json: the record, with its metrics and main settings at the top level too."""

@@ -59,3 +59,5 @@ class Schedule:
     patience: int = 3
     tolerance: float = 0.005
     decays: int = 2
+    # Where KL is too noisy to steer by: run to the cap, under a learning rate that falls to 0.
+    linear_decay: bool = False

@@ -41,7 +41,7 @@ class Training:
         self.average = problem.start.copy()
         self._average_weights = [each.data for each in self.average.parameters()]
         self._policy_weights = [each.data for each in self.policy.parameters()]
-        self.descent = Descent(self.policy.parameters(), lr, CLIP)
+        self.descent, self._first_lr = Descent(self.policy.parameters(), lr, CLIP), lr
         self.generator = stream(seed, "training", self.policy.device)
         self._watching = stream(seed, "curves", self.policy.device)
         self.updates = self.skipped = self.swaps = self._evaluations = 0
@@ -60,9 +60,11 @@ class Training:
         if not self.updates + self.skipped:
             self.publish()
         while self.updates + self.skipped < schedule.max_updates:
+            if schedule.linear_decay:
+                self.descent.lr = self._first_lr * (1 - self.updates / schedule.max_updates)
             yield
             self.publish()
-            if self.annealing or self.problem.yardstick is None:
+            if schedule.linear_decay or self.annealing or self.problem.yardstick is None:
                 continue
             kl = self.measure()["kl"]
             # Far from p, noise hides slow progress, so wait longer before calling it a stall.

@@ -7,6 +7,7 @@ from statistics import median
 from gamrl_ray.plan import Cell
 from gamrl_ray.report.table import Table, Value
 from gamrl_ray.standing import Standing
+from gamrl_ray.storage import Json
 
 
 def _cell_columns(standing: Standing) -> dict[str, str]:
@@ -115,7 +116,7 @@ def problems(standing: Standing) -> Table:
 def every_run(standing: Standing) -> Table:
     runs = standing.runs()
     fixed = ["run_id", "phase", "size", "algorithm", "seed", "lr", "status", "seconds"]
-    cells = [
+    cells: list[Json] = [
         run.metrics
         | run.setting.params
         | vars(run.setting)

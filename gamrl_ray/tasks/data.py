@@ -108,7 +108,7 @@ class DataTask(matching.MatchingTask, Source):
         return (min(len(self.splits.train), USUAL_SIZE),)
 
     def default_schedule(self) -> Schedule:
-        return Schedule(max_updates=3000, patience=4)
+        return Schedule(max_updates=2200, round_updates=50, target_ess=2400, linear_decay=True)
 
     def traits(self) -> Traits:
         bounded = not any(map(function_of, self._recipe.specs))

@@ -1,0 +1,38 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
+
+.PHONY: install demo test test-cluster bench
+
+install: .venv/installed
+
+# PyTorch goes first and alone, so that no other package's range picks its build.
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(PIP) torch==2.13.0
+	$(PIP) --editable .
+	touch $@
+
+.venv/installed-dev: .venv/installed
+	$(PIP) --editable '.[dev]'
+	touch $@
+
+demo: .venv/installed
+	$(BIN)/python sweeps/motif_sweep.py --sizes 500 --num-samples 6 --eval-seeds 3 --out results/demo
+	$(BIN)/python analysis/tables.py results/demo
+
+test: .venv/installed-dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/lint-imports
+	$(BIN)/mypy
+	$(BIN)/pytest --quiet --numprocesses 2 --dist loadgroup
+
+# Needs root on Linux, to make network namespaces.
+test-cluster: .venv/installed-dev
+	test -x /usr/sbin/sshd && command -v rsync && command -v ip || \
+		(apt-get update -qq && apt-get install -y -qq openssh-server rsync iproute2)
+	$(BIN)/pytest -m cluster
+
+bench: .venv/installed
+	$(BIN)/python -m benchmarks $(ONLY)

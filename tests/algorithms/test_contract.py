@@ -1,0 +1,129 @@
+"""What every algorithm that matches a distribution must do."""
+
+import math
+from dataclasses import replace
+
+import pytest
+import torch
+
+from gamrl_ray.algorithms import ALGORITHMS
+from gamrl_ray.algorithms.problem import Problem, Schedule, Traits
+from gamrl_ray.algorithms.training import Training
+from gamrl_ray.energy.process import MotifProcess
+from gamrl_ray.errors import UserError
+from gamrl_ray.models.network import Architecture, Network
+from tests.support.enumeration import every_sequence, exact_pool, total_variation
+
+MATCHERS = [name for name in ALGORITHMS if name not in ("reinforce", "distill_cyclic")]
+NEED_POSITIVE = ["f_dpg_reverse_kl", "trajectory_balance"]
+SPACE = every_sequence(2, 4)
+NOISE = Network(2, 4, Architecture(), 0).make_white_noise(0, 4)
+SHORT = Schedule(max_updates=30, round_updates=10, target_ess=300)
+LONG = Schedule(max_updates=1000, batch_size=256, target_ess=4000, tolerance=1e-4)
+HAS_101 = MotifProcess("101", 4).has_motif
+
+
+def soft(batch):
+    return 1.5 * HAS_101(batch) + 0.25 * (batch.tokens == 0).sum(1).double()
+
+
+def hard(batch):
+    return soft(batch).masked_fill(batch.padded_to(4).tokens[:, 1] != 0, -math.inf)
+
+
+def trained(algorithm, energy, schedule, seed=0, validation=None):
+    bound = float((energy(SPACE) - NOISE.log_prob(SPACE)).max())
+    yardstick = exact_pool(energy, SPACE) if bound > -math.inf else None
+    problem = Problem(energy, NOISE, NOISE, yardstick, validation, bound)
+    training = Training(problem, schedule, algorithm.lr, seed)
+    algorithm.train(training)
+    return training
+
+
+def distribution(training):
+    return training.average.log_prob(SPACE).exp()
+
+
+@pytest.mark.parametrize(
+    ("name", "energy"),
+    [(name, soft) for name in MATCHERS]
+    + [(name, hard) for name in MATCHERS if name not in NEED_POSITIVE],
+)
+def test_it_reaches_the_target(name, energy):
+    target = energy(SPACE).softmax(0)
+    assert total_variation(NOISE.log_prob(SPACE).exp(), target) > 0.3
+    assert total_variation(distribution(trained(ALGORITHMS[name], energy, LONG)), target) < 0.02
+
+
+@pytest.mark.parametrize("name", [*MATCHERS, "reinforce"])
+def test_the_seed_decides_the_result_and_the_scale_of_p_does_not(name):
+    def result(shift=0, seed=0):
+        return distribution(trained(ALGORITHMS[name], lambda x: soft(x) + shift, SHORT, seed))
+
+    first = result()
+    assert torch.equal(first, result())
+    assert total_variation(first, result(seed=1)) > 1e-3
+    assert total_variation(first, result(1000)) < 1e-5
+    assert total_variation(first, result(-1000)) < 1e-5
+
+
+@pytest.mark.parametrize("name", NEED_POSITIVE)
+def test_a_need_for_positive_energies_is_stated_and_enforced(name):
+    with pytest.raises(UserError, match="needs P"):
+        ALGORITHMS[name].check(Traits(bounded=True, positive=False, fitted_to_data=True))
+    with pytest.raises(UserError, match="needs P"):
+        trained(ALGORITHMS[name], hard, SHORT)
+
+
+@pytest.mark.parametrize("name", ["dpg_off", "dpg_on", "reinforce", "dpg_baseline", "f_dpg"])
+def test_batches_without_weight_are_skipped_and_counted(name):
+    training = trained(ALGORITHMS[name], lambda x: soft(x) - math.inf, SHORT)
+    assert (training.updates, training.skipped) == (0, 30)
+    assert torch.equal(distribution(training), NOISE.log_prob(SPACE).exp())
+
+
+def test_reinforce_collapses():
+    assert distribution(trained(ALGORITHMS["reinforce"], soft, LONG)).topk(4)[0].sum() > 0.95
+
+
+@pytest.mark.parametrize(
+    ("schedule", "swaps"),
+    [
+        ({"swap_test": "always"}, 3),
+        ({"swap_test": "always", "swap_interval": 2}, 1),
+        ({"swap_test": "never"}, 0),
+        ({"swap_test": "kl", "swap_margin": 0}, 3),
+        ({"swap_test": "kl", "swap_margin": 5}, 0),
+        ({"swap_test": "validation"}, 0),
+    ],
+)
+def test_the_swap_schedule(schedule, swaps):
+    # The empty sequence is far likelier under the noise than under p.
+    algorithm = replace(ALGORITHMS["dpg_off"], lr=3e-3, **schedule)
+    assert trained(algorithm, soft, SHORT, validation=SPACE[:1]).swaps == swaps
+
+
+def test_the_critic_learns_the_mass_of_each_prefix():
+    algorithm = replace(ALGORITHMS["dpg_actor_critic"], swap_test="never")
+    training = Training(Problem(hard, NOISE, NOISE, exact_pool(hard, SPACE)), LONG, 0.02, 0)
+    critic = algorithm.train_with_critic(training)
+    inputs, targets, _ = SPACE.teacher_forcing()
+    with torch.no_grad():
+        log_proposal = NOISE.next_log_probs(inputs).gather(1, targets[:, None])[:, 0].cumsum(0)
+        masses = (log_proposal + critic.logits(inputs).gather(1, targets[:, None])[:, 0]).exp()
+    rows, target = SPACE.rows(), hard(SPACE).softmax(0).tolist()
+    for number, prefix in enumerate(rows[1:], 1):
+        exact = sum(p for row, p in zip(rows, target, strict=True) if row[: len(prefix)] == prefix)
+        assert float(masses[len(prefix) - 1, number]) == pytest.approx(exact, abs=0.03)
+
+
+def test_a_rare_target_is_reached_through_easier_energies(generator):
+    process = MotifProcess("1001011100010110", 17)
+    noise = Network(2, 17, Architecture(), 0).make_white_noise(17, 17)
+    schedule, curve = Schedule(max_updates=500, max_draws=4000), []
+    problem = Problem(process.log_prob, noise, noise, None, path=process.softened)
+    training = Training(problem, schedule, 0.02, 0, curve.append)
+    ALGORITHMS["dpg_off"].train(training)
+    betas = [point["beta"] for point in curve if "beta" in point]
+    assert len(betas) > 2 and betas == sorted(betas) and not training.annealing
+    assert process.has_motif(training.average.sample(1000, generator)).double().mean() > 0.9

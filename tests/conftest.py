@@ -1,0 +1,35 @@
+import os
+
+import pytest
+import torch
+
+from gamrl_ray.seeding import stream
+
+torch.set_num_threads(1)
+# Tests never use the account or the cluster of whoever runs them.
+for name in [name for name in os.environ if name.startswith("WANDB_")]:
+    del os.environ[name]
+os.environ |= {
+    "RAY_ADDRESS": "local",
+    "WANDB_MODE": "disabled",
+    "WANDB_BASE_URL": "http://127.0.0.1:9",
+    "WANDB_ERROR_REPORTING": "false",
+    "AWS_EC2_METADATA_DISABLED": "true",
+}
+
+
+@pytest.fixture
+def generator():
+    return stream(0, "test")
+
+
+@pytest.fixture
+def gamrl(capsys):
+    """Runs the command in this process, and gives its status, output and messages."""
+    from gamrl_ray.cli.main import main
+
+    def run(*arguments):
+        status = main([str(each) for each in arguments])
+        return status, *capsys.readouterr()
+
+    return run

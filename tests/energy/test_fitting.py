@@ -1,0 +1,74 @@
+from dataclasses import replace
+
+import pytest
+import torch
+
+from gamrl_ray.energy.features import measure_all, parse_feature
+from gamrl_ray.energy.fitting import GamFitter
+from gamrl_ray.energy.gam import Gam
+from gamrl_ray.errors import UserError
+from gamrl_ray.models.network import Network
+from tests.support.enumeration import BITS, SMALL, every_sequence
+
+SPACE = every_sequence(2, 8)
+PRIOR = Network(2, 8, SMALL, 0).make_white_noise(4, 8)
+
+
+def fitter(targets, **settings):
+    features = {spec: parse_feature(spec, BITS) for spec in targets}
+    return GamFitter(features, tuple(targets.values()), **{"max_draws": 200_000} | settings)
+
+
+def exact_moments(gam):
+    return (gam(SPACE).softmax(0) @ measure_all(gam.features, SPACE)).tolist()
+
+
+@pytest.mark.parametrize("estimator", ["snis", "rejection"])
+def test_it_recovers_known_weights_and_z(estimator, generator):
+    specs, weights = ["contains:101", "starts:1", "fraction:0"], (1.2, -0.7, 1.0)
+    truth = Gam(PRIOR, tuple(parse_feature(spec, BITS) for spec in specs), weights)
+    targets = dict(zip(specs, exact_moments(truth), strict=True))
+    fit = fitter(targets, estimator=estimator, target_ess=60_000).fit(PRIOR, generator)
+    assert fit.gam.weights == pytest.approx(weights, abs=0.06)
+    assert fit.log_z == pytest.approx(float(fit.gam(SPACE).logsumexp(0)), abs=0.01)
+    assert fit.gam.log_tilt(SPACE).max() <= fit.gam.log_bound(8) + 1e-9
+    assert not fit.warnings
+
+
+def test_a_feature_that_is_constant_on_the_data_gets_a_large_finite_weight(generator):
+    gam = fitter({"not:contains:10110": 0.0}).fit(PRIOR, generator).gam
+    assert -15 < gam.weights[0] < -9
+    assert exact_moments(gam)[0] < 1e-3
+
+
+def test_a_hard_requirement_leaves_no_mass_elsewhere(generator):
+    required = (parse_feature("ends:11", BITS),)
+    gam = fitter({"starts:1": 0.8}, required=required).fit(PRIOR, generator).gam
+    allowed = torch.tensor([text.endswith("11") for text in BITS.decode(SPACE)])
+    assert torch.equal(gam(SPACE).isfinite(), allowed)
+    assert exact_moments(gam) == pytest.approx([0.8], abs=0.02)
+
+
+def test_an_impossible_requirement_is_refused(generator):
+    required = (parse_feature("contains:" + "1" * 9, BITS),)
+    with pytest.raises(UserError, match="meets the hard requirements"):
+        fitter({}, required=required).fit(PRIOR, generator)
+
+
+def test_a_feature_that_the_prior_never_shows_is_left_out_and_named(generator):
+    fit = fitter({"contains:" + "1" * 9: 0.5, "starts:1": 0.7}).fit(PRIOR, generator)
+    assert "never produces contains:111111111" in fit.warnings[0]
+    assert fit.gam.weights[0] == 0
+    assert exact_moments(fit.gam)[1] == pytest.approx(0.7, abs=0.02)
+
+
+@pytest.mark.parametrize("targets", [{"length": 20.0}, {"starts:1": 0.9, "starts:0": 0.9}])
+def test_a_target_that_cannot_be_met_is_named(targets, generator):
+    assert "cannot be met" in fitter(targets).fit(PRIOR, generator).warnings[0]
+
+
+def test_validation_data_tames_a_feature_that_is_constant_by_chance(generator):
+    plain = fitter({"starts:1": 1.0})
+    careful = replace(plain, ridge_data=PRIOR.sample(200, generator))
+    assert plain.fit(PRIOR, generator).gam.weights[0] > 8
+    assert careful.fit(PRIOR, generator).gam.weights[0] < 0.5

@@ -1,0 +1,96 @@
+import math
+
+import pytest
+import torch
+
+from gamrl_ray.models.likelihood import fit_as_published, fit_to_convergence
+from gamrl_ray.models.network import Architecture, Network
+from gamrl_ray.models.sampler import EvenMixture, cross_entropy
+from gamrl_ray.seeding import stream
+from gamrl_ray.sequences.batch import Batch
+from tests.support.enumeration import (
+    BITS,
+    SMALL,
+    every_sequence,
+    random_network,
+    shares,
+    total_variation,
+)
+
+PAPER_LIKE = Architecture(hidden=10, layers=2, dropout=0.2, positional=False)
+SHAPES = [(2, 7, SMALL), (3, 4, PAPER_LIKE), (40, 2, SMALL), (1, 5, SMALL)]
+
+
+@pytest.fixture(params=SHAPES, ids=["compact", "two layers", "many symbols", "one symbol"])
+def world(request):
+    symbols, longest, architecture = request.param
+    return random_network(symbols, longest, 0, architecture), every_sequence(symbols, longest)
+
+
+def test_probabilities_sum_to_one_under_the_cap(world):
+    network, space = world
+    assert float(network.log_prob(space).exp().sum()) == pytest.approx(1, abs=1e-5)
+
+
+def test_fast_scoring_agrees_with_torchs_lstm(world):
+    network, space = world
+    assert torch.allclose(network.log_prob(space), network(space).double(), atol=1e-4)
+
+
+@pytest.mark.parametrize("n", [1, 100, 3000])
+def test_sampled_and_rescored_log_probabilities_agree(world, generator, n):
+    network, _ = world
+    batch, scores = network.sample_scored(n, generator)
+    assert len(batch) == n
+    assert torch.allclose(scores, network(batch).double(), atol=1e-4)
+
+
+def test_samples_follow_the_probabilities(world, generator):
+    network, space = world
+    n, expected = 200_000, network.log_prob(space).exp()
+    errors = (shares(network.sample(n, generator), space) - expected) * n
+    assert (errors.abs() < 5 * (n * expected).sqrt() + 3).all()
+
+
+def test_padding_and_neighbours_change_nothing():
+    network, batch = random_network(), BITS.encode(["01", "", "110101"])
+    alone = torch.cat([network.log_prob(Batch.of([row])) for row in batch.rows()])
+    assert torch.allclose(network.log_prob(batch.padded_to(20)), alone, atol=1e-5)
+
+
+def test_a_sequence_past_the_cap_is_impossible():
+    scores = random_network(longest=3).log_prob(BITS.encode(["0101", "010"]))
+    assert scores[0] == -math.inf and scores[1] > -math.inf
+
+
+def test_white_noise_is_uniform_over_lengths_and_symbols():
+    space = every_sequence(3, 4, shortest=2)
+    scores = Network(3, 5, SMALL, 0).make_white_noise(2, 4).log_prob(space)
+    assert torch.allclose(scores, -math.log(3) * (space.lengths.double() + 1), atol=1e-5)
+
+
+def test_a_mixture_samples_what_it_scores(generator):
+    space = every_sequence(2, 4)
+    mixture = EvenMixture(random_network(longest=4), random_network(longest=4, seed=1))
+    drawn = shares(mixture.sample(100_000, generator), space)
+    assert total_variation(drawn, mixture.log_prob(space).exp()) < 0.01
+
+
+def test_cross_entropy_counts_the_end_token():
+    assert cross_entropy(torch.tensor([-3.0, -4.0]), BITS.encode(["01", "011"])) == 1
+
+
+@pytest.mark.parametrize("fit", [fit_as_published, fit_to_convergence])
+def test_maximum_likelihood_finds_the_source_and_leaves_the_start_alone(fit, generator):
+    source, start = random_network(longest=4), Network(2, 4, SMALL, 1)
+    space, before = every_sequence(2, 4), start.output.weight.clone()
+    fitted = fit(start, source.sample(4000, generator), source.sample(1000, generator), seed=0)
+    assert total_variation(fitted.log_prob(space).exp(), source.log_prob(space).exp()) < 0.06
+    assert torch.equal(start.output.weight, before)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_a_gpu_samples_and_scores_like_a_cpu():
+    network, cuda = random_network(), torch.device("cuda")
+    batch, scores = network.copy().to(cuda).sample_scored(2000, stream(0, "test", cuda))
+    assert torch.allclose(scores.cpu(), network.log_prob(batch.to("cpu")), atol=1e-3)

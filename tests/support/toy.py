@@ -1,0 +1,151 @@
+"""A task that takes no time, with faults on request, and ways to sweep it."""
+
+import math
+import os
+import random
+import signal
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from gamrl_ray.folder import SweepFolder
+from gamrl_ray.layout import Layout, Panel, Quantity, Ratio
+from gamrl_ray.options import Tunable, option
+from gamrl_ray.storage import Bundle
+from gamrl_ray.sweep.planning import make_plan
+from gamrl_ray.sweep.scheduler import Scheduler
+from gamrl_ray.sweep.settings import SweepSettings
+from gamrl_ray.tasks.base import Outcome, Task, exhibit
+from gamrl_ray.tasks.running import Pruned, prepare, run_setting
+
+ROOT = Path(__file__).parents[2]
+LOSS = Quantity("loss", "loss")
+
+
+@dataclass(frozen=True)
+class Toy(Tunable):
+    # A file in the task's `controls` folder with this name and a size or seed sets off a fault.
+    name: str = "plain"
+
+
+@dataclass(frozen=True)
+class ToyTask(Task):
+    """The loss is least at a learning rate of 0.007."""
+
+    name = "toy"
+    ALGORITHMS = {name: Toy(name=name) for name in ("plain", "other", "third")}  # noqa: RUF012
+
+    label: str = option("toy", "text of the user's")
+    controls: Path | None = option(None, "a folder of faults, and of the log of starts")
+
+    def identity(self):
+        return {"label": self.label}
+
+    def default_sizes(self):
+        return (1, 2)
+
+    def default_algorithms(self):
+        return ("plain",)
+
+    def layout(self):
+        ratio = Ratio("loss_over_base", "loss / base", ("plain", "loss"), (None, "base"))
+        panel = Panel("loss", f"Loss of {self.label}", "loss", {"base": "base"})
+        return Layout(LOSS, True, "size", [ratio], [panel], [LOSS], "plain", [])
+
+    def prepare(self, replicate, device):
+        return Bundle({"base": 1 + random.Random(replicate.key("")).random()})
+
+    def run(self, prepared, replicate, algorithm, report, device):
+        base = prepared.info["base"]
+        loss = base * (1 + math.log(algorithm.lr / 0.007) ** 2 + replicate.seed % 7 / 10)
+        loss = math.nan if algorithm.lr > 0.04 else loss
+        for step in range(10):
+            report({"step": step, "loss": loss + (9 - step) / 100})
+        if self.controls:
+            self._obey(self.controls, f"{algorithm.name}-{replicate.size}-{replicate.seed}")
+        exhibits = [exhibit("Text", ["text"], [[self.label]])]
+        return Outcome({"loss": loss, "base": base}, None, exhibits)
+
+    @staticmethod
+    def _obey(controls, run):
+        with (controls / "starts").open("a") as log:
+            print(run, file=log)
+        if (controls / f"raise-{run}").exists():
+            raise RuntimeError("as ordered")
+        if (controls / f"kill-{run}").exists():
+            (controls / f"kill-{run}").unlink()
+            os.kill(os.getpid(), signal.SIGKILL)
+        while (controls / f"hang-{run}").exists():
+            time.sleep(0.1)
+
+
+def sweep_without_ray(task, out, slots=1, shuffle=0, stop_after=None, say=print, **settings):
+    """The real scheduler, with jobs that end in random order. Returns the jobs that it ran."""
+    folder, cpu, coins = SweepFolder(out), torch.device("cpu"), random.Random(shuffle)
+    stored = folder.read_plan() if folder.plan_path.exists() else None
+    plan = make_plan(task, SweepSettings(**settings), stored, say)
+    folder.write_plan(plan)
+    scheduler, running, done = Scheduler(task, folder, plan, 0, False, say), [], []
+    scheduler.start(plan)
+    while not scheduler.is_finished and len(done) != stop_after:
+        while len(running) < slots and (job := scheduler.next_job()):
+            running.append(job)
+        job = running.pop(coins.randrange(len(running)))
+        if job.setting is None:
+            scheduler.prepared(job, prepare(task, job.replicate, cpu))
+            continue
+        prepared = Bundle.read(folder.cache_path(job.replicate.key(task.id)))
+        scheduler.finished(*run_setting(task, job.setting, prepared, cpu, _pruner(job.bar)))
+        done.append(job.setting)
+    return done
+
+
+def _pruner(bar):
+    curve = []
+
+    def watch(point):
+        curve.append(point)
+        if bar and bar.is_missed_by(curve):
+            raise Pruned
+
+    return watch
+
+
+def outcomes(folder):
+    """Every record on disk, less what depends on the clock."""
+    records = SweepFolder(folder).records(print)
+    return {x.run_id: (x.setting, x.status, x.metrics, x.curve) for x in records}
+
+
+def start_sweep(*arguments, prefix=(), **environment):
+    """`gamrl sweep toy` as a process of its own."""
+    script = (
+        "import sys; from gamrl_ray.cli.main import main; from gamrl_ray.tasks import TASKS; "
+        "TASKS['toy'] = 'tests.support.toy:ToyTask', ''; sys.exit(main())"
+    )
+    return subprocess.Popen(
+        [*prefix, sys.executable, "-c", script, "sweep", "toy", *map(str, arguments)],
+        cwd=ROOT,
+        env=os.environ | environment,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        start_new_session=True,
+    )
+
+
+def ended(process):
+    output, _ = process.communicate(timeout=300)
+    return process.returncode, output
+
+
+def wait_until(condition, process=None, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert process is None or process.poll() is None, ended(process)
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.1)

@@ -1,0 +1,129 @@
+import heapq
+import math
+import random
+from collections import Counter
+
+import pytest
+
+from gamrl_ray import MotifTask, UserError
+from gamrl_ray.folder import SweepFolder
+from gamrl_ray.plan import Cell
+from gamrl_ray.records import Record
+from gamrl_ray.storage import Bundle
+from gamrl_ray.sweep.planning import make_plan, sized_for
+from gamrl_ray.sweep.scheduler import Failure, Scheduler
+from gamrl_ray.sweep.settings import SweepSettings
+from tests.support.toy import ToyTask, outcomes, sweep_without_ray
+
+TASK = ToyTask()
+
+
+def winners(folder):
+    standing = SweepFolder(folder).standing(print)
+    return {cell.size: standing.winner(cell).params for cell in standing.plan.budgets}
+
+
+def test_results_depend_on_neither_order_nor_interruptions(tmp_path):
+    settings = {"num_samples": 30, "tuning_seeds": 2}
+    calm = sweep_without_ray(TASK, tmp_path / "calm", **settings)
+    rough = []
+    for n in range(12):
+        rough += sweep_without_ray(TASK, tmp_path / "rough", 7, n, stop_after=7, **settings)
+    assert outcomes(tmp_path / "calm") == outcomes(tmp_path / "rough")
+    assert len(rough) == len(calm) == 30 * 2 + 2 * 5
+
+
+def test_the_search_starts_from_the_default_and_finds_the_optimum(tmp_path):
+    ran = sweep_without_ray(TASK, tmp_path, num_samples=41)
+    assert Counter(x.size for x in ran if x.phase == "search") == {1: 21, 2: 20}
+    assert {x.params["lr"] for x in ran if x.proposal == 0} == {0.02}
+    assert {x.seed for x in ran if x.phase == "search"} == {1000}
+    assert Counter(x.seed for x in ran if x.phase == "eval") == dict.fromkeys(range(5), 2)
+    assert all(abs(math.log(x["lr"] / 0.007)) < 0.2 for x in winners(tmp_path).values())
+    statuses = Counter((x.phase, status) for x, status, *_ in outcomes(tmp_path).values())
+    assert statuses["search", "pruned"] and statuses["eval", "ok"] == 10
+
+
+def test_a_diverged_run_never_wins(tmp_path):
+    sweep_without_ray(TASK, tmp_path, num_samples=20, sizes=range(1, 6))
+    assert "diverged" in {status for _, status, *_ in outcomes(tmp_path).values()}
+    assert all(params["lr"] <= 0.04 for params in winners(tmp_path).values())
+
+
+def test_a_larger_budget_runs_only_what_is_new(tmp_path):
+    settings = {"sizes": range(1, 6)}
+    sweep_without_ray(TASK, tmp_path, num_samples=20, **settings)
+    before = winners(tmp_path)
+    ran = sweep_without_ray(TASK, tmp_path, num_samples=30)
+    changed = {size for size, params in winners(tmp_path).items() if params != before[size]}
+    assert sum(x.phase == "search" for x in ran) == 10
+    assert 0 < len(changed) < 5 and {x.size for x in ran if x.phase == "eval"} == changed
+    sweep_without_ray(TASK, tmp_path / "at once", num_samples=30, **settings)
+    assert winners(tmp_path) == winners(tmp_path / "at once")
+
+
+def test_new_sizes_algorithms_and_seeds_run_only_what_is_new(tmp_path):
+    said = []
+    sweep_without_ray(TASK, tmp_path, num_samples=6, eval_seeds=2)
+    assert sweep_without_ray(TASK, tmp_path, num_samples=6) == []
+    ran = sweep_without_ray(TASK, tmp_path, say=said.append, sizes=[3])
+    assert Counter((x.size, x.phase) for x in ran) == {(3, "search"): 3, (3, "eval"): 2}
+    assert "budget of 3 proposals" in said[0]
+    ran = sweep_without_ray(TASK, tmp_path, algorithms=["other"])
+    assert Counter(x.algorithm for x in ran) == {"other": 15}
+    assert Counter(x.seed for x in sweep_without_ray(TASK, tmp_path, eval_seeds=3)) == {2: 6}
+
+
+@pytest.mark.parametrize(
+    ("task", "settings", "name"),
+    [(ToyTask("new"), {}, "--label"), (TASK, {"tuning_seeds": 2}, "--tuning-seeds")],
+)
+def test_an_incomparable_setting_is_refused_by_name(tmp_path, task, settings, name):
+    sweep_without_ray(TASK, tmp_path, num_samples=2)
+    with pytest.raises(UserError, match=f"{name} has changed"):
+        sweep_without_ray(task, tmp_path, **settings)
+
+
+@pytest.mark.parametrize("content", ['{"format": 1, "run_id', "", '{"format": 1}'])
+def test_a_damaged_record_is_reported_and_run_again(tmp_path, content):
+    ran, said = sweep_without_ray(TASK, tmp_path, num_samples=16), []
+    before = outcomes(tmp_path)
+    SweepFolder(tmp_path).record_path(ran[1].run_id(TASK.id)).write_text(content)
+    for cached in tmp_path.glob("cache/*"):
+        cached.write_text(content)
+    assert sweep_without_ray(TASK, tmp_path, say=said.append) == [ran[1]]
+    assert "runs it again" in said[0] and outcomes(tmp_path) == before
+
+
+def started(task, folder, slots=1, **settings):
+    plan = sized_for(make_plan(task, SweepSettings(**settings), None, print), slots)
+    scheduler = Scheduler(task, SweepFolder(folder), plan, 2, False, print)
+    scheduler.start(plan)
+    return scheduler
+
+
+def test_a_preparation_that_always_raises_fails_its_runs_and_ends(tmp_path):
+    scheduler, attempts = started(TASK, tmp_path, num_samples=6, sizes=[1]), 0
+    while job := scheduler.next_job():
+        scheduler.failed(job, Failure("RuntimeError"))
+        attempts += 1
+    assert scheduler.is_finished and attempts == 3
+    assert [status for _, status, *_ in outcomes(tmp_path).values()] == ["failed"] * 6
+    assert scheduler.standing.winner(Cell(1, "plain")) is None
+
+
+def test_the_default_grid_has_work_for_64_slots_and_prepares_each_prior_once(tmp_path):
+    scheduler = started(MotifTask(), tmp_path, slots=64, num_samples=200)
+    coins, running, now, busy, preparations = random.Random(0), [], 0.0, [], Counter()
+    while not scheduler.is_finished:
+        while len(running) < 64 and (job := scheduler.next_job()):
+            heapq.heappush(running, (now + coins.uniform(1, 2), job))
+        busy.append(len(running))
+        now, job = heapq.heappop(running)
+        if job.setting is None:
+            preparations[job.replicate] += 1
+            scheduler.prepared(job, Bundle())
+        else:
+            scheduler.finished(Record(job.key, job.setting, "ok", 0, {"ce_validation": now}), None)
+    assert busy.count(64) > len(busy) / 3
+    assert list(preparations.values()) == [1] * 30

@@ -1,0 +1,129 @@
+"""Against enumeration, on a translator with two symbols and outputs of at most three."""
+
+from itertools import product
+
+import numpy as np
+import pytest
+import torch
+from scipy.special import softmax
+
+from gamrl_ray.models.translator import Translator
+from gamrl_ray.sequences.batch import Batch
+from gamrl_ray.tasks.bleu.algorithms import ALGORITHMS, Rollout, entropy_surrogate
+from gamrl_ray.tasks.bleu.conditional_gam import Tilt, fit_weights
+from gamrl_ray.tasks.bleu.numbers import english, french
+from gamrl_ray.tasks.bleu.scores import corpus_bleu, sentence_bleu
+from tests.support.enumeration import (
+    assert_same_gradient,
+    every_sequence,
+    gradient,
+    shares,
+    total_variation,
+)
+
+SPACE = every_sequence(2, 3)
+REWARD = torch.linspace(0, 1, len(SPACE))
+
+
+def translator():
+    return Translator(2, 8, seed=0, slack=1)
+
+
+def log_probs(network, source=0):
+    return network.log_prob(network.encode(Batch.of([[source]])).repeated(len(SPACE)), SPACE)
+
+
+@pytest.mark.parametrize("source", [0, 1])
+def test_samples_follow_probabilities_that_sum_to_one(source, generator):
+    network = translator()
+    expected = log_probs(network, source).detach().exp()
+    samples = network.generate(network.encode(Batch.of([[source]])).repeated(40_000), generator)
+    assert float(expected.sum()) == pytest.approx(1, abs=1e-5)
+    assert total_variation(shares(samples, SPACE), expected) < 0.015
+
+
+def test_padding_changes_nothing():
+    network, outputs = translator(), Batch.of([[1], [0, 1, 1, 0]])
+    together = network.log_prob(network.encode(Batch.of([[0], [1, 1, 0]])), outputs)
+    assert together[0].item() == pytest.approx(log_probs(network)[2].item(), abs=1e-5)
+
+
+@pytest.mark.parametrize("name", ["reinforce", "reinforce_value", "reinforce_loo"])
+def test_no_baseline_changes_the_expected_gradient(name):
+    network = translator()
+    log_policy = log_probs(network)
+    draws = torch.tensor(list(product(range(len(SPACE)), repeat=3)))
+    weights = ALGORITHMS[name].weights(Rollout(REWARD[draws], torch.full(draws.shape, 0.7)))
+    expected = log_policy.detach()[draws].sum(1).exp() @ (weights * log_policy[draws]).mean(1)
+    assert_same_gradient(gradient(expected, network), gradient(log_policy.exp() @ REWARD, network))
+
+
+def test_the_entropy_bonus_has_the_entropys_gradient():
+    network = translator()
+    context = network.encode(Batch.of([[0]])).repeated(len(SPACE))
+    steps = network.steps(context, SPACE, with_entropy=True)
+    log_policy = steps[0].sum(1)
+    assert_same_gradient(
+        gradient(log_policy.detach().exp() @ entropy_surrogate(*steps), network),
+        gradient(-log_policy.exp() @ log_policy, network),
+    )
+
+
+@pytest.mark.parametrize(("bias", "is_stuck"), [(30.0, True), (0.0, False)])
+def test_plain_reinforce_stays_on_a_poor_deterministic_output(bias, is_stuck, generator):
+    network = translator()
+    network.output_bias.data[0] = bias
+    optimiser = torch.optim.SGD(network.parameters(), 0.2)
+    for _ in range(150):
+        log_policy = log_probs(network)
+        drawn = torch.multinomial(log_policy.detach().exp(), 16, True, generator=generator)[None]
+        weights = ALGORITHMS["reinforce"].weights(Rollout(0.1 + REWARD[drawn], torch.zeros(1)))
+        optimiser.zero_grad()
+        (-weights * log_policy[drawn]).mean().backward()
+        optimiser.step()
+    reward = (log_probs(network).exp() @ REWARD).item()
+    assert reward < 1e-6 if is_stuck else reward > 0.45
+
+
+@pytest.mark.parametrize("source", [0, 1])
+def test_conditional_dpg_descends_each_contexts_cross_entropy(source, generator):
+    network = translator()
+    log_policy, log_energy = log_probs(network, source), 500 * source + (2 - 3 * source) * REWARD
+    chances = log_policy.detach().exp()
+    drawn = torch.multinomial(chances, 400_000, True, generator=generator).view(20, -1)
+    rollout = Rollout(REWARD[drawn], REWARD[drawn], (log_energy - log_policy.detach())[drawn])
+    estimate = (ALGORITHMS["dpg_conditional"].weights(rollout) * log_policy[drawn]).mean()
+    exact = log_energy.softmax(0) @ log_policy
+    assert_same_gradient(gradient(estimate, network), gradient(exact, network), 0.03)
+
+
+def test_conditional_dpg_skips_a_context_without_mass():
+    log_weights = torch.tensor([[0.0, 0.0], [1.0, 3.0]]).log()
+    weights = ALGORITHMS["dpg_conditional"].weights(Rollout(REWARD, REWARD, log_weights))
+    assert weights.flatten().tolist() == pytest.approx([0, 0, -0.5, 0.5])
+
+
+def test_the_fit_recovers_the_weights_of_an_enumerable_conditional_gam():
+    coins, weights = np.random.default_rng(0), np.array([1.0, -0.5])
+    design, priors = coins.normal(size=(5, 12, 2)), coins.dirichlet(np.ones(12), 5)
+    targets = softmax(np.log(priors) + design @ weights, 1)
+    references = np.concatenate([design[x, coins.choice(12, 3000, p=targets[x])] for x in range(5)])
+    samples = np.concatenate([design[x, coins.choice(12, (3000, 4), p=priors[x])] for x in range(5)])
+    assert fit_weights(references, samples) == pytest.approx(weights, abs=0.04)
+
+
+def test_features_and_weights_by_length():
+    tilt = Tilt(["length_ratio", "numbers_copied"], by_length=True, weights=[1, 10, 0, 100])
+    assert tilt(["7 ab", "8"], ["x 7", "x 7"]) == pytest.approx([34 / 3 + 100 * np.log(0.2), 1 / 3])
+
+
+def test_bleu_has_its_textbook_value():
+    by_hand = (5 / 6 * 4 / 5 * 3 / 4 * 2 / 3) ** 0.25
+    assert sentence_bleu("a b c d e x", "a b c d e f") == pytest.approx(by_hand)
+    assert corpus_bleu(["a b c d e x"], ["a b c d e f"]) == pytest.approx(100 * by_hand)
+
+
+def test_the_generated_corpus_is_correct():
+    assert english(1271) == "one thousand two hundred seventy-one"
+    assert french(1271) == "mille deux cent soixante et onze"
+    assert [french(n) for n in (80, 91, 300)] == ["quatre-vingts", "quatre-vingt-onze", "trois cents"]
