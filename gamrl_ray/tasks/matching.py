@@ -26,6 +26,7 @@ KL = Quantity("KL(p‖π)", "kl")
 LEAGUE_KL = [KL, Quantity("KL against its own target", "kl_own_target")]
 SOURCES = {"data": "data", "prior": "r", "ebm": "energy", "policy": "π"}
 MAX_TOKENS = 100_000_000
+NOTICEABLE_KL = 0.02
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,6 +88,11 @@ class MatchingTask(Task):
             warnings.append("no sample had any weight, so the policy was never updated")
         elif training.annealing:
             warnings.append("training ended on an easier energy: raise --max-updates")
+        elif metrics.get("kl", 0) > metrics["kl_prior"] + NOTICEABLE_KL:
+            warnings.append(
+                "by KL, the policy is further from p than the prior is: try a lower --lr or a "
+                "higher --batch-size"
+            )
         model = prepared.without("data", "validation", "test")
         policy.store(model, "policy")
         texts = stored_vocabulary(model).decode(policy.sample(5, generator))

@@ -1,4 +1,4 @@
-"""Each loss, summed over every sequence by its chance of being drawn, has the gradient it claims."""
+"""Each loss, summed over every sequence by its chance of a draw, has the gradient it claims."""
 
 import math
 

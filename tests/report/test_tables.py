@@ -39,7 +39,9 @@ def by_seed(values, variant=""):
 def test_an_interval_is_students():
     values = [1.0, 1.2, 0.9, 1.5, 1.1]
     found = estimate(by_seed(values), [""], 5)
-    assert (found.low, found.high) == pytest.approx(stats.ttest_1samp(values, 0).confidence_interval())
+    assert (found.low, found.high) == pytest.approx(
+        stats.ttest_1samp(values, 0).confidence_interval()
+    )
 
 
 def test_one_seed_gives_no_interval_and_a_zero_gives_a_dash():

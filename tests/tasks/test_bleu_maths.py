@@ -108,7 +108,9 @@ def test_the_fit_recovers_the_weights_of_an_enumerable_conditional_gam():
     design, priors = coins.normal(size=(5, 12, 2)), coins.dirichlet(np.ones(12), 5)
     targets = softmax(np.log(priors) + design @ weights, 1)
     references = np.concatenate([design[x, coins.choice(12, 3000, p=targets[x])] for x in range(5)])
-    samples = np.concatenate([design[x, coins.choice(12, (3000, 4), p=priors[x])] for x in range(5)])
+    samples = np.concatenate(
+        [design[x, coins.choice(12, (3000, 4), p=priors[x])] for x in range(5)]
+    )
     assert fit_weights(references, samples) == pytest.approx(weights, abs=0.04)
 
 
@@ -126,4 +128,8 @@ def test_bleu_has_its_textbook_value():
 def test_the_generated_corpus_is_correct():
     assert english(1271) == "one thousand two hundred seventy-one"
     assert french(1271) == "mille deux cent soixante et onze"
-    assert [french(n) for n in (80, 91, 300)] == ["quatre-vingts", "quatre-vingt-onze", "trois cents"]
+    assert [french(n) for n in (80, 91, 300)] == [
+        "quatre-vingts",
+        "quatre-vingt-onze",
+        "trois cents",
+    ]

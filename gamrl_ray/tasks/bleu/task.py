@@ -52,8 +52,8 @@ class BleuTask(Task):
     split_seed: int = option(0, "seeds the held-out splits that are not given")
     subwords: int = option(3000, "most subwords, shared by source and target", least=10)
     hidden: int = option(128, "units in each LSTM", least=1)
-    pretrain_updates: int | None = option(None, "20 epochs by default, at most 3,500", least=1)
-    max_updates: int | None = option(None, "1 epoch by default, within 100 to 2,000", least=1)
+    pretrain_updates: int | None = option(None, "20 epochs by default, at most 1,700", least=1)
+    max_updates: int | None = option(None, "1 epoch by default, within 100 to 1,500", least=1)
     feature: tuple[str, ...] = option(tuple(FEATURES), "the conditional GAM's features")
     weights: Literal["constant", "by_length"] = option("constant", "how λ depends on the source")
 
@@ -123,7 +123,7 @@ class BleuTask(Task):
         seed, pairs = replicate.seed, self.splits.subset(replicate.size, replicate.seed)
         subwords = Subwords.learn((side for pair in pairs for side in pair), self.subwords)
         start = TextModel(Translator(len(subwords), self.hidden, seed).to(device), subwords)
-        updates = self.pretrain_updates or min(3500, 20 * math.ceil(len(pairs) / BATCH))
+        updates = self.pretrain_updates or min(1700, 20 * math.ceil(len(pairs) / BATCH))
         started = time.perf_counter()
         prior = pretrain(start, pairs, self.splits.validation[:1000], updates, seed)
         metrics = {"pretrain_seconds": time.perf_counter() - started}
@@ -186,7 +186,7 @@ class BleuTask(Task):
         prior = TextModel(Translator.restore(prepared, "prior", device), Subwords.restore(prepared))
         tilt, seed = Tilt(**prepared.info["tilt"]), replicate.seed
         tuning = FineTuning(prior, tilt, self.splits.subset(replicate.size, seed), algorithm, seed)
-        updates = self.max_updates or min(2000, max(100, replicate.size // SOURCES))
+        updates = self.max_updates or min(1500, max(100, replicate.size // SOURCES))
         watching, started, recent = stream(seed, "curves", device), time.perf_counter(), []
         for done in range(1, updates + 1):
             recent.append(tuning.update((done - 1) / updates))
