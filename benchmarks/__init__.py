@@ -1,0 +1,1 @@
+"""Speed, each time beside a baseline that is timed in the same run."""
