@@ -110,7 +110,7 @@ class GamFitter:
         return [
             f"the target {self.targets[j]:.4g} for {names[j]} cannot be met; the GAM has "
             f"{moments[j]:.4g}"
-            if fitted[j]
+            if fitted[j] or self._examples(tally, 0 * weights, int(j)) >= FEWEST_EXAMPLES
             else f"the prior never produces {names[j]}, or too seldom to fit it from "
             f"{tally.draws:,} samples: its weight stays 0, and the GAM has {moments[j]:.4g} for a "
             f"target of {self.targets[j]:.4g}"

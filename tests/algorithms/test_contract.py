@@ -120,7 +120,7 @@ def test_the_critic_learns_the_mass_of_each_prefix():
 def test_a_rare_target_is_reached_through_easier_energies(generator):
     process = MotifProcess("1001011100010110", 17)
     noise = Network(2, 17, Architecture(), 0).make_white_noise(17, 17)
-    schedule, curve = Schedule(max_updates=500, max_draws=4000), []
+    schedule, curve = Schedule(max_updates=800, round_updates=10, max_draws=4000), []
     problem = Problem(process.log_prob, noise, noise, None, path=process.softened)
     training = Training(problem, schedule, 0.02, 0, curve.append)
     ALGORITHMS["dpg_off"].train(training)

@@ -1,0 +1,65 @@
+"""`python` and `sh` examples are run. `bash` ones take long, so only their flags are checked."""
+
+import os
+import re
+import shlex
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+from gamrl_ray.cli.main import main
+from tests.support.toy import ROOT
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+SCRIPTS = {
+    r"python \S*sweeps/motif_sweep.py": "gamrl sweep motif",
+    r"python analysis/(\w+).py": r"gamrl \1",
+}
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
+
+
+def pages_with(language):
+    pages = [page for page in PAGES if blocks(page, language)]
+    return pytest.mark.parametrize("page", pages, ids=[page.name for page in pages])
+
+
+@pages_with("python")
+def test_python_examples_run(page, tmp_path):
+    (tmp_path / "example.py").write_text("\n".join(blocks(page, "python")), "utf-8")
+    result = subprocess.run([sys.executable, "example.py"], cwd=tmp_path, capture_output=True)
+    assert result.returncode == 0 and result.stdout, result.stderr.decode()
+
+
+@pages_with("sh")
+def test_shell_examples_run(page, tmp_path):
+    path = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    command = ["sh", "-ec", "".join(blocks(page, "sh"))]
+    result = subprocess.run(command, cwd=tmp_path, env=os.environ | path, capture_output=True)
+    assert result.returncode == 0 and result.stdout, result.stderr.decode()
+
+
+@pages_with("bash")
+def test_long_examples_use_flags_that_exist(page, capsys):
+    text = "".join(blocks(page, "bash")).replace("\\\n", "")
+    for script, command in SCRIPTS.items():
+        text = re.sub(script, command, text)
+    commands = re.findall(r"gamrl ([^#'\n]*)", text)
+    assert commands
+    for words in map(shlex.split, commands):
+        with suppress(SystemExit):
+            main([*words[: 2 if words[0] in ("sweep", "train") else 1], "--help"])
+        known = re.findall(r"--[\w-]+", capsys.readouterr().out)
+        assert known and {word for word in words if word.startswith("--")} <= set(known)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=[page.name for page in PAGES])
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\(([^):#]+)#?([\w-]*)\)", page.read_text("utf-8")):
+        content = (page.parent / target).read_bytes().lower()
+        assert not anchor or f"# {anchor.replace('-', ' ')}\n".encode() in content
