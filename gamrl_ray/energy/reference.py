@@ -60,6 +60,9 @@ class Reference:
             log_policy + math.log(own.draws / both.draws),
             torch.cat([self.pool.log_proposal, kept]) + math.log(self.pool.draws / both.draws),
         )
+        # π's mass is known to be 1. Its estimate errs as Z's does where π is near p, so dividing
+        # by it cancels that noise, and no divergence comes out below 0.
+        log_mixture += Pool(both.batch, log_policy, log_mixture, both.draws).log_z
         return Pool(both.batch, both.log_energy, log_mixture, both.draws), log_policy
 
     def store(self, bundle: Bundle) -> None:

@@ -103,6 +103,19 @@ class Network(nn.Module):
         return self
 
     @torch.no_grad()
+    def start_with_long_memory(self) -> "Network":
+        """Spread the units' memory spans up to the length cap (Tallec and Ollivier 2018).
+
+        PyTorch's own start halves each state at every step, which hides distant dependencies.
+        """
+        spans = torch.linspace(0, math.log(self.max_length), self.architecture.hidden)
+        for _, _, bias, _ in self.lstm.all_weights:
+            admit, keep, _, _ = bias.chunk(4)
+            keep += spans.to(self.device)
+            admit -= spans.to(self.device)
+        return self
+
+    @torch.no_grad()
     def scale_output(self, factor: float) -> "Network":
         self.output.weight.mul_(factor)
         self.output.bias.mul_(factor)

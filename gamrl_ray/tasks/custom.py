@@ -171,7 +171,7 @@ class EnergyTask(matching.MatchingTask):
         """White noise, or an imitation of the user's prior."""
         architecture = Architecture(hidden=replicate.size)
         network = Network(len(self.vocabulary), self.max_length, architecture, replicate.seed)
-        network.to(generator.device)
+        network.to(generator.device).start_with_long_memory()
         if self.prior is None:
             return network.make_white_noise(self.min_length, self.max_length)
         prior = CheckedPrior(self.prior, self.max_length)

@@ -34,6 +34,13 @@ def _source(code: CodeType) -> str:
         return " ".join([code.co_code.hex(), *code.co_names, *constants])
 
 
+def _matters(name: str, member: object) -> bool:
+    """Private methods do. Private data is often a cache, and is left to the fixed batch."""
+    if name.startswith("__"):
+        return name == "__call__"
+    return not name.startswith("_") or inspect.isroutine(member)
+
+
 class _Walk:
     """Collects the source of a callable, and of the user's helpers and constants that it names."""
 
@@ -75,11 +82,7 @@ class _Walk:
         self.modules[module.__name__] = module
         if isinstance(value, FunctionType):
             return self._function_parts(value)
-        members = {
-            k: v
-            for k, v in getattr(value, "__dict__", {}).items()
-            if k in ("__call__",) or k[0] != "_"
-        }
+        members = {k: v for k, v in getattr(value, "__dict__", {}).items() if _matters(k, v)}
         return [members, *(value.__bases__ if isinstance(value, type) else [owner])]
 
     def _function_parts(self, function: FunctionType) -> Iterator[object]:

@@ -28,7 +28,8 @@ LOSS = Quantity("loss", "loss")
 
 @dataclass(frozen=True)
 class Toy(Tunable):
-    # A file in the task's `controls` folder with this name and a size or seed sets off a fault.
+    # A file in the task's `controls` folder with this name, a size and a seed sets off a fault.
+    # In the search it hits the default setting alone, so that a hang never fills every slot.
     name: str = "plain"
 
 
@@ -65,7 +66,7 @@ class ToyTask(Task):
         loss = math.nan if algorithm.lr > 0.04 else loss
         for step in range(10):
             report({"step": step, "loss": loss + (9 - step) / 100})
-        if self.controls:
+        if self.controls and (algorithm.lr == Toy.lr or replicate.phase == "eval"):
             self._obey(self.controls, f"{algorithm.name}-{replicate.size}-{replicate.seed}")
         exhibits = [exhibit("Text", ["text"], [[self.label]])]
         return Outcome({"loss": loss, "base": base}, None, exhibits)

@@ -69,7 +69,8 @@ class WandbServer(ThreadingHTTPServer):
 
     def _page(self, start):
         runs = list(self.runs.values())
-        edges = [{"node": run, "cursor": "0"} for run in runs[start : start + PAGE]]
+        page = enumerate(runs[start : start + PAGE], start + 1)
+        edges = [{"node": run, "cursor": str(after)} for after, run in page]
         more = {"endCursor": str(start + PAGE), "hasNextPage": start + PAGE < len(runs)}
         return {"runCount": len(runs), "runs": {"edges": edges, "pageInfo": more}}
 

@@ -23,8 +23,7 @@ def test_a_sweep_survives_killed_workers_a_killed_driver_and_ctrl_c(tmp_path, ga
 
     def is_between_two_seeds():
         done = {(x.size, x.proposal, x.seed) for x, *_ in outcomes(rough).values()}
-        first_seed_done = any(size == 2 and seed == 1000 for size, _, seed in done)
-        return first_seed_done and not (tmp_path / "kill-plain-1-1000").exists()
+        return (2, 0, 1000) in done and not (tmp_path / "kill-plain-1-1000").exists()
 
     driver = start_sweep(*arguments)
     wait_until(is_between_two_seeds, driver)

@@ -129,10 +129,11 @@ def test_a_bad_energy_is_explained(energy, message):
 
 SOURCE = """
 LIMIT = 1000
-def helper(batch):
-    return batch.lengths > LIMIT
+class Helper:
+    def _is_long(self, batch):
+        return batch.lengths > LIMIT
 def energy(batch):
-    return 1.0 * helper(batch)
+    return 1.0 * Helper()._is_long(batch)
 """
 
 

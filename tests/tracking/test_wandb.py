@@ -33,7 +33,7 @@ def server(monkeypatch, tmp_path):
 def command(*arguments):
     """In a process of its own, because wandb keeps the first server that it hears of."""
     words = [sys.executable, "-m", "gamrl_ray", *map(str, arguments)]
-    return subprocess.run(words, capture_output=True, text=True, stdin=subprocess.DEVNULL)
+    return subprocess.run(words, capture_output=True, text=True, input="", timeout=180)
 
 
 def files(folder):
@@ -118,7 +118,7 @@ def test_the_dashboard_names_only_what_is_logged(server, tmp_path):
     config = content.description(plan, record.setting)["config"]
     logged = {*record.curve[-1], *(f"summary:{name}" for name in content.summary(record))}
     logged |= {f"config:{name}.value" for name in config} | {f"config:{name}" for name in config}
-    logged |= set(record.metrics)
+    logged |= {f"summary_metrics.{name}" for name in content.summary(record)}
 
     named = set()
     for section in server.views[0]["section"]["panelBankConfig"]["sections"]:
