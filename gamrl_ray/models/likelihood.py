@@ -7,7 +7,7 @@ from itertools import count, islice
 import torch
 
 from gamrl_ray.models.descent import Descent
-from gamrl_ray.models.network import Network
+from gamrl_ray.models.network import Architecture, Network
 from gamrl_ray.models.sampler import cross_entropy
 from gamrl_ray.seeding import global_stream, stream
 from gamrl_ray.sequences.batch import Batch
@@ -90,6 +90,15 @@ def fit_to_convergence(
                 network.load_state_dict(best.network.state_dict())
                 descent.lr /= 4
     return best.network
+
+
+def fit_regularised(
+    symbols: int, max_length: int, hidden: int, data: Batch, validation: Batch, seed: int
+) -> Network:
+    """Our best recipe for little data. Random position embeddings would help it memorise D."""
+    network = Network(symbols, max_length, Architecture(hidden, dropout=0.25), seed).to(data.device)
+    network.start_from_lengths(data.lengths).scale_output(0.1).position_embedding.data.zero_()
+    return fit_to_convergence(network, data, validation, seed)
 
 
 def checkpoints(start: Network, data: Batch, seed: int) -> Iterator[tuple[int, Network]]:

@@ -1,6 +1,7 @@
 """A GAM on the user's own sequences."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from types import ModuleType
@@ -13,8 +14,8 @@ from gamrl_ray.energy.features import function_of, measure_all, parse_feature
 from gamrl_ray.energy.fitting import Estimator
 from gamrl_ray.errors import UserError, require
 from gamrl_ray.layout import Layout, Panel, Quantity, Ratio
-from gamrl_ray.models.likelihood import fit_to_convergence
-from gamrl_ray.models.network import Architecture, Network, check_dimensions
+from gamrl_ray.models.likelihood import fit_regularised
+from gamrl_ray.models.network import check_dimensions
 from gamrl_ray.options import option
 from gamrl_ray.records import Replicate
 from gamrl_ray.seeding import stream
@@ -107,6 +108,10 @@ class DataTask(matching.MatchingTask, Source):
     def default_sizes(self) -> tuple[int, ...]:
         return (min(len(self.splits.train), USUAL_SIZE),)
 
+    def algorithms(self) -> Mapping[str, Algorithm]:
+        # Larger steps add more noise to a prior that is close to p than the features correct.
+        return {name: replace(x, lr=min(x.lr, 4e-3)) for name, x in self.ALGORITHMS.items()}
+
     def default_schedule(self) -> Schedule:
         return Schedule(max_updates=2200, round_updates=50, target_ess=2400, linear_decay=True)
 
@@ -155,11 +160,9 @@ class DataTask(matching.MatchingTask, Source):
             for name, row in zip(fitter.features, values, strict=True)
             if row.min() == row.max()
         ]
-        architecture = replace(Architecture(), hidden=self.hidden)
-        start = Network(len(recipe.vocabulary), self._longest, architecture, seed).to(device)
-        start.start_from_lengths(data.lengths).scale_output(0.1)
+        shape = len(recipe.vocabulary), self._longest, self.hidden
+        prior = fit_regularised(*shape, data, validation, seed)
         generator = stream(seed, "weights", device)
-        prior = fit_to_convergence(start, data, validation, seed)
         recipe.store(bundle, fitter.fit(prior, generator), generator)
         bundle.info["metrics"] = assess_shared(self.study(bundle, replicate, device), generator)
         return bundle

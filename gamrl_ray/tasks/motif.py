@@ -17,7 +17,7 @@ from gamrl_ray.energy.process import MotifProcess
 from gamrl_ray.energy.reference import KEEP_ALL, Reference
 from gamrl_ray.errors import require
 from gamrl_ray.layout import Layout
-from gamrl_ray.models.likelihood import fit_as_published, fit_to_convergence
+from gamrl_ray.models.likelihood import fit_as_published, fit_regularised, fit_to_convergence
 from gamrl_ray.models.network import Network
 from gamrl_ray.models.sampler import cross_entropy
 from gamrl_ray.options import option
@@ -174,10 +174,8 @@ class MotifTask(MatchingTask):
             fitter, start = replace(fitter, ridge_data=validation), start.scale_output(0.1)
             updates, prior = best_prior_for_gam(start, data, validation, fitter, seed)
             bundle.info["metrics"] = {"gam_prior_updates": updates}
-            models = {
-                "prior": fit_to_convergence(start, data, validation, seed),
-                "gam_prior": prior,
-            }
+            shape = start.symbols, start.max_length, start.architecture.hidden
+            models = {"prior": fit_regularised(*shape, data, validation, seed), "gam_prior": prior}
         else:
             prior = fit_as_published(start, data, validation, seed, max_epochs=preset.prior_epochs)
             models = {"prior": prior}

@@ -22,7 +22,7 @@ class Rollout:
 class Reinforce(Tunable):
     """The weight is BLEU(ŷ, y)."""
 
-    lr: float = option(3e-4, "learning rate")
+    lr: float = option(1.5e-4, "learning rate")
     entropy_bonus: float = option(0.0, "reward for each nat of the policy's entropy", least=0)
 
     def weights(self, rollout: Rollout) -> Tensor:
