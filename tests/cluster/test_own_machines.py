@@ -51,7 +51,8 @@ def test_a_cluster_runs_sweeps_on_both_nodes_and_survives_losing_one(machines, t
     laptop, head, worker = machines
     laptop.run(ray("up --yes"))
     wait_until(lambda: "/2.0 CPU" in laptop.run(ray("exec", "ray status")), seconds=300)
-    assert "token" in head.run("ray status 2>&1 || true").lower(), "strangers are kept out"
+    stranger = laptop.run("HOME=$(mktemp -d) ray status --address 10.77.0.2:6379 || true")
+    assert "token" in stranger.lower() and "CPU" not in stranger, stranger
 
     # The data and the user's code are on the head alone.
     (head.home / "mine.py").write_text(OWN_FEATURE)

@@ -54,6 +54,15 @@ def test_estimates_agree_with_enumeration(kind, generator):
     assert pool.cross_entropy(scores) == pytest.approx(per_token, abs=0.01)
 
 
+def test_a_perfect_policy_has_no_divergence_however_few_the_samples(generator):
+    def own_energy(batch):
+        return POLICY.log_prob(batch) + 7
+
+    reference = Reference.draw(own_energy, NOISE, 50, 200, generator, min_draws=200)
+    pool, scores = reference.joined(POLICY, Pool.draw(own_energy, POLICY, 50, generator))
+    assert (pool.kl(scores), pool.log_z) == pytest.approx((0, 7), abs=1e-5)
+
+
 def test_the_error_of_log_z_is_its_spread_over_repeats(generator):
     pools = [Pool.draw(energy, NOISE, 2000, generator) for _ in range(200)]
     spread = float(torch.tensor([pool.log_z - LOG_Z for pool in pools]).std())

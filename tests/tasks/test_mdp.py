@@ -21,6 +21,13 @@ def test_access_control_has_its_reference_gains():
     assert Analysis(mdp, np.tile([0.0, 1.0], (44, 1))).gain == pytest.approx(2.181413, abs=1e-6)
 
 
+def test_the_optimum_is_right_to_twelve_digits():
+    mdp, policy = access_control(), np.full((44, 2), 0.5)
+    for _ in range(10):  # policy iteration
+        policy = np.eye(2)[Analysis(mdp, policy).advantages.argmax(1)]
+    assert optimal_gain(mdp) == pytest.approx(Analysis(mdp, policy).gain, abs=1e-11, rel=0)
+
+
 @pytest.mark.parametrize("mdp", [river_swim(), random_mdp(5, 3, 0), random_mdp(4, 2, 1)])
 def test_the_optimum_is_the_best_deterministic_policys_gain(mdp):
     states, actions = mdp.rewards.shape

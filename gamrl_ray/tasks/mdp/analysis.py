@@ -11,7 +11,7 @@ from gamrl_ray.tasks.mdp.model import Mdp, recurrent_states
 
 # d(t) is followed until it is this small, or for as many steps as a few seconds allow.
 MIXED, MOST_STEPS, MOST_OPERATIONS = 1e-6, 20_000, 2e10
-ROUNDING = 1e-9
+ROUNDING, MOST_SWEEPS = 1e-9, 1000
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,4 +97,18 @@ def optimal_gain(mdp: Mdp) -> float:
     )
     if not solution.success:
         raise ArithmeticError(f"the linear program for the optimal gain failed: {solution.message}")
-    return float(-solution.fun)
+    return _sharpened(transitions, rewards, -np.append(0, solution.eqlin.marginals[:-1]))
+
+
+def _sharpened(transitions: np.ndarray, rewards: np.ndarray, values: np.ndarray) -> float:
+    """The solver drops tiny chances, which costs digits. Value iteration wins them back.
+
+    Whatever the values, the optimum lies between the least and the greatest rise.
+    """
+    for _ in range(MOST_SWEEPS):
+        rises = (rewards + transitions @ values).max(1) - values
+        if np.ptp(rises) <= 1e-13 * abs(rewards).max():
+            break
+        # Half steps converge on a periodic chain too.
+        values = values + (rises - rises[0]) / 2
+    return float(rises.max())
