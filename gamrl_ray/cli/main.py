@@ -1,6 +1,7 @@
 """The entry point. A command's module is imported only when it runs."""
 
 import argparse
+import io
 import os
 import pkgutil
 import sys
@@ -40,6 +41,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = Parser(prog="gamrl", description="Train samplers of sequence energy-based models.")
     # As under `python -m`, a module:function may lie in the current folder.
     sys.path.append(str(Path.cwd()))
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # like the files that we read
     try:
         name = choose(parser, "COMMAND", {k: summary for k, (_, summary) in COMMANDS.items()}, argv)
         function, summary = COMMANDS[name]

@@ -107,10 +107,7 @@ def dashboard(parser: Parser, argv: Sequence[str]) -> None:
         name, layout, spaces = plan.task, plan.layout, list(plan.searched.values())
     else:
         task = pkgutil.resolve_name(TASKS["motif"][0])()
-        name, layout, spaces = (
-            task.name,
-            task.layout(),
-            list(map(task.space, task.default_algorithms())),
-        )
+        name, layout = task.name, task.layout()
+        spaces = list(map(task.space, task.default_algorithms()))
     searched = list(dict.fromkeys(setting for space in spaces for setting in space))
     print(save_workspace(arguments.path, name, layout, searched))

@@ -127,12 +127,8 @@ class Translator(nn.Module):
             if not len(going_on):
                 break
             if len(going_on) < len(running):
-                running, previous, context = (
-                    running[going_on],
-                    previous[going_on],
-                    context[going_on],
-                )
-                hidden, cell = hidden[going_on], cell[going_on]
+                running, previous = running[going_on], previous[going_on]
+                context, hidden, cell = context[going_on], hidden[going_on], cell[going_on]
         return Batch.from_ids(ids).trimmed()
 
     def store(self, bundle: Bundle, name: str) -> None:

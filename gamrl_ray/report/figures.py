@@ -108,11 +108,8 @@ class _Painter:
             if name in self.colour:
                 colour, line, marker = self.colour[name], "-", "o"
             x, y, margin = zip(*points, strict=True)
-            style: Json = {
-                "color": colour,
-                "ls": line,
-                "marker": marker or ("_" if len(x) == 1 else ""),
-            }
+            marker = marker or ("_" if len(x) == 1 else "")
+            style: Json = {"color": colour, "ls": line, "marker": marker}
             axes.errorbar(x, y, margin, label=label, markersize=4, capsize=2, lw=1.2, **style)
         _plain_log(axes, "x")
         axes.set_xticks(sizes, [f"{size:,}" for size in sizes])
@@ -138,14 +135,9 @@ class _Painter:
                 runs = [run for run in self.standing.search_runs(cell) if run.status == status]
                 points = [(run.setting.params["lr"], self.standing.score(run)) for run in runs]
                 if points:
-                    style: Json = {
-                        "color": self.colour[cell.algorithm],
-                        "markersize": 4,
-                        "alpha": 0.8,
-                    }
-                    axes.plot(
-                        *zip(*points, strict=True), marker, label=cell.algorithm + suffix, **style
-                    )
+                    colour, label = self.colour[cell.algorithm], cell.algorithm + suffix
+                    x, y = zip(*points, strict=True)
+                    axes.plot(x, y, marker, color=colour, markersize=4, alpha=0.8, label=label)
         for axes in figure.axes:
             if axes.lines:
                 _plain_log(axes, "x")

@@ -8,6 +8,7 @@ from gamrl_ray.records import Record
 from gamrl_ray.report.statistics import Estimate, Values, differences, estimate, ratios, values_of
 from gamrl_ray.report.table import Table, Value
 from gamrl_ray.standing import Standing
+from gamrl_ray.storage import Json
 
 
 class Results:
@@ -101,10 +102,10 @@ class Results:
         note = (
             f"{setting.algorithm}, {self.layout.size_label} = {setting.size}, seed {setting.seed}."
         )
-        return [exhibit_table(each, number, [note]) for number, each in enumerate(run.exhibits, 1)]
+        return [_exhibit_table(each, number, [note]) for number, each in enumerate(run.exhibits, 1)]
 
 
-def exhibit_table(exhibit: dict[str, list[list[Value]]], number: int, notes: list[str]) -> Table:
+def _exhibit_table(exhibit: Json, number: int, notes: list[str]) -> Table:
     columns = {str(name): str(name) for name in exhibit["columns"]}
     return Table(f"example_{number}", str(exhibit["title"]), columns, exhibit["rows"], notes)
 

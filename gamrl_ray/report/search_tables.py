@@ -82,14 +82,8 @@ def by_choice(standing: Standing) -> Table:
                     any(run.status == "pruned" for run in standing.proposal(cell, number))
                     for number in numbers
                 )
-                row: list[Value] = [
-                    cell.size,
-                    cell.algorithm,
-                    name,
-                    str(value),
-                    len(numbers),
-                    pruned,
-                ]
+                row: list[Value] = [cell.size, cell.algorithm, name, str(value)]
+                row += [len(numbers), pruned]
                 rows.append(row + [score if math.isfinite(score) else None for score in scores])
     names = ["setting", "value", "proposals", "pruned", "best", "median"]
     note = (

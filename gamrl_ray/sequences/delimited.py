@@ -24,11 +24,8 @@ def _find_header(lines: list[str], column: str | None, path: Path) -> tuple[int,
     for spelling in (str, str.casefold):
         for index, delimiter, cells in candidates:
             if column is not None and spelling(column) in map(spelling, cells):
-                return (
-                    index,
-                    delimiter,
-                    [column if spelling(x) == spelling(column) else x for x in cells],
-                )
+                respelled = [column if spelling(x) == spelling(column) else x for x in cells]
+                return index, delimiter, respelled
     names = ", ".join(repr(cell[:40]) for cell in candidates[0][2][:20]) if candidates else "none"
     problem = "is a table, so it needs --column" if column is None else f"has no column {column!r}"
     raise UserError(

@@ -33,12 +33,8 @@ class Executor:
     def __init__(
         self, scheduler: Scheduler, capacity: Capacity, timeout: float | None, watch: Watch
     ) -> None:
-        self.scheduler, self.capacity, self.timeout, self.watch = (
-            scheduler,
-            capacity,
-            timeout,
-            watch,
-        )
+        self.scheduler, self.capacity = scheduler, capacity
+        self.timeout, self.watch = timeout, watch
         self.task = ray.put(scheduler.task)
         self.prepared: dict[Replicate, ray.ObjectRef[Bundle]] = {}
         self.jobs: dict[str, Job] = {}

@@ -125,9 +125,8 @@ class Scheduler:
                 replicate = setting.replicate
                 job = Job(setting.run_id(plan.task_id), replicate, setting, bars.get(replicate))
                 self._open[cell] += 1
-                (self._ready if self._is_prepared(replicate) else self._waiting[replicate]).append(
-                    job
-                )
+                queue = self._ready if self._is_prepared(replicate) else self._waiting[replicate]
+                queue.append(job)
 
     def _is_prepared(self, replicate: Replicate) -> bool:
         """If not, see to it that the preparation is under way."""

@@ -77,11 +77,8 @@ class EnergyTask(matching.MatchingTask):
 
     def identity(self) -> Json:
         probe = self._probe
-        code = {
-            "log_energy": fingerprint(
-                self.log_energy, self._checked(self.log_energy)(probe).tolist()
-            )
-        }
+        values = self._checked(self.log_energy)(probe)
+        code = {"log_energy": fingerprint(self.log_energy, values.tolist())}
         if self.path:
             code["path"] = fingerprint(self.path, self._checked(self.path)(probe, 1.0).tolist())
         if self.prior is not None:
@@ -121,11 +118,9 @@ class EnergyTask(matching.MatchingTask):
 
     def space(self, algorithm: str) -> Space:
         space = super().space(algorithm)
-        return (
-            space | {"swap_test": Choice(("kl", "always", "never"))}
-            if "swap_test" in space
-            else space
-        )
+        if "swap_test" in space:
+            space["swap_test"] = Choice(("kl", "always", "never"))
+        return space
 
     def layout(self) -> Layout:
         moments = [Quantity(spec, f"moment_policy:{spec}") for spec in self.feature]
@@ -191,10 +186,8 @@ class EnergyTask(matching.MatchingTask):
         return training.average
 
     def _problem(self, start: Network) -> Problem:
-        energy, path = (
-            self._checked(self.log_energy),
-            self._checked(self.path) if self.path else None,
-        )
+        energy = self._checked(self.log_energy)
+        path = self._checked(self.path) if self.path else None
         if self.prior is not None:
             prior = CheckedPrior(self.prior, self.max_length)
             return Problem(energy, prior, start, None, log_bound=self.log_bound, path=path)

@@ -110,13 +110,8 @@ class MotifTask(MatchingTask):
             models = {"prior": "white noise"}
         elif self.preset == "scarce":
             models = {"prior": "r trained alone", "gam_prior": "the GAM's prior", "ebm": "GAM"}
-        same_study = (self.energy, self.length, self.p_zero, self.motif_share) == (
-            "gam",
-            30,
-            0.5,
-            1,
-        )
-        return motif_layout(models, beside_poster=same_study)
+        study = self.energy, self.length, self.p_zero, self.motif_share
+        return motif_layout(models, beside_poster=study == ("gam", 30, 0.5, 1))
 
     def _process(self, replicate: Replicate) -> MotifProcess:
         return MotifProcess(replicate.variant, self.length, self.p_zero, self.motif_share)
@@ -153,15 +148,10 @@ class MotifTask(MatchingTask):
         for name, model in models.items():
             metrics[f"ce_{name}"] = cross_entropy(model.log_prob(test), test)
             metrics[f"freq_{name}"] = self._frequency(model, replicate, generator)
-        bundle.info["metrics"] = (
-            metrics
-            | bundle.info.pop("metrics", {})
-            | {
-                "entropy": process.entropy() / (self.length + 1),
-                "freq_truth": self.motif_share,
-                "freq_ebm": float(pool.expect(process.has_motif(pool.batch))),
-            }
-        )
+        metrics["entropy"] = process.entropy() / (self.length + 1)
+        metrics["freq_truth"] = self.motif_share
+        metrics["freq_ebm"] = float(pool.expect(process.has_motif(pool.batch)))
+        bundle.info.setdefault("metrics", {}).update(metrics)
         return bundle
 
     def _fit_gam(

@@ -123,10 +123,5 @@ class Tracker:
     def _complain(self) -> None:
         if not self.troubled:
             self.troubled = True
-            command = [
-                "gamrl",
-                "upload",
-                str(self.folder.path),
-                *([self.path] if self.path else []),
-            ]
+            command = ["gamrl", "upload", str(self.folder.path), *filter(None, [self.path])]
             say(f"W&B is not taking runs. Send them later with: {shlex.join(command)}")

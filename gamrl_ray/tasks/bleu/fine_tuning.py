@@ -50,10 +50,8 @@ class FineTuning:
         once = self.policy.encode(sources)
         context, value = once.repeated(SAMPLES), self.value(once.summary).expand(shape)
         outputs = network.generate(context, generator)
-        texts, repeated = (
-            self.policy.subwords.decode(outputs),
-            [p for p in pairs for _ in range(SAMPLES)],
-        )
+        texts = self.policy.subwords.decode(outputs)
+        repeated = [pair for pair in pairs for _ in range(SAMPLES)]
         steps = network.steps(context, outputs, with_entropy=self.algorithm.entropy_bonus > 0)
         log_policy = steps[0].sum(1).view(shape)
         rewards = [sentence_bleu(text, y) for text, (_, y) in zip(texts, repeated, strict=True)]

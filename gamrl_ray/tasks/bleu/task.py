@@ -89,10 +89,8 @@ class BleuTask(Task):
             "ce_policy": "test CE",
             "entropy_policy": "entropy",
         }
-        entropy, variance = (
-            Quantity("entropy", "entropy_policy"),
-            Quantity("gradient variance", "gradient_variance"),
-        )
+        entropy = Quantity("entropy", "entropy_policy")
+        variance = Quantity("gradient variance", "gradient_variance")
         return Layout(
             objective=Quantity("sampled validation BLEU", "bleu_validation"),
             minimise=False,

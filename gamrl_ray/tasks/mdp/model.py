@@ -65,10 +65,8 @@ def recurrent_states(chain: np.ndarray) -> np.ndarray:
 def access_control() -> Mdp:
     """Sutton and Barto's example 10.2. State 4·free + i has the i-th priority; action 1 accepts."""
     servers, priorities = 10, (1, 2, 4, 8)
-    transitions, rewards = (
-        np.zeros((servers + 1, 4, 2, servers + 1, 4)),
-        np.zeros((servers + 1, 4, 2)),
-    )
+    transitions = np.zeros((servers + 1, 4, 2, servers + 1, 4))
+    rewards = np.zeros((servers + 1, 4, 2))
     for free, action in product(range(servers + 1), range(2)):
         taken = int(action and free > 0)
         freed = binom.pmf(np.arange(servers + 1) - (free - taken), servers - free + taken, 0.06)
@@ -82,9 +80,8 @@ def river_swim() -> Mdp:
     transitions, rewards = np.zeros((6, 2, 6)), np.zeros((6, 2))
     for state in range(6):
         transitions[state, 0, max(state - 1, 0)] = 1
-        for move, chance in (
-            {-1: 0.7, 0: 0.3}.items() if state == 5 else {-1: 0.1, 0: 0.6, 1: 0.3}.items()
-        ):
+        moves = {-1: 0.7, 0: 0.3} if state == 5 else {-1: 0.1, 0: 0.6, 1: 0.3}
+        for move, chance in moves.items():
             transitions[state, 1, max(state + move, 0)] += chance
     rewards[0, 0], rewards[5, 1] = 5, 0.3 * 10_000
     return Mdp(transitions, rewards)
