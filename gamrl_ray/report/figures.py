@@ -49,7 +49,8 @@ def pictures(standing: Standing, results: Results, panels: list[Table], mark: st
                 for axes in figure.axes
                 for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
             }
-            figure.legend(entries.values(), entries, loc="outside right center", frameon=False)
+            if entries:
+                figure.legend(entries.values(), entries, loc="outside right center", frameon=False)
             png, pdf = io.BytesIO(), io.BytesIO()
             figure.savefig(png, format="png", dpi=120)
             figure.set_layout_engine("none")
@@ -64,7 +65,7 @@ def _plain_log(axes: Axes, which: str) -> None:
     axis = axes.xaxis if which == "x" else axes.yaxis
     low, high = axis.get_view_interval()
     axis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 50 * low else (1,)))
-    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.12g}"))
     axis.set_minor_locator(NullLocator())
 
 
@@ -81,8 +82,9 @@ class _Painter:
         self.colour = {name: COLOURS[place % len(COLOURS)] for place, name in enumerate(names)}
 
     def figures(self, panels: list[Table]) -> Iterator[tuple[str, str, Figure]]:
+        draw = self._against_size if len(self.plan.sizes) > 1 else self._at_one_size
         for table in panels:
-            yield table.name, table.title, self._against_size(table)
+            yield table.name, table.title, draw(table)
         if self.standing.runs():
             yield "learning_rate", "The search", self._against_lr()
         if any(self.results.runs.values()):
@@ -95,12 +97,23 @@ class _Painter:
                 figure = self._curves(*self.layout.efficiency, events=None, log=True)
                 yield "efficiency", "Efficiency on the first evaluation seed", figure
 
+    def _at_one_size(self, table: Table) -> Figure:
+        figure = Figure((7.5, 1.2 + 0.25 * len(table.columns)), layout="constrained")
+        axes = figure.subplots()
+        for (name, label), each in zip(table.columns.items(), table.rows[0], strict=True):
+            if isinstance(each, Estimate) and each.mean is not None:
+                colour = self.colour.get(name, "0.45")
+                axes.errorbar(each.mean, label, xerr=each.margin, fmt="o", color=colour, capsize=2)
+        axes.invert_yaxis()
+        axes.set_title(f"{self.layout.size_label} = {self.plan.sizes[0]:,}", fontsize="medium")
+        return figure
+
     def _against_size(self, table: Table) -> Figure:
         figure, sizes = Figure((7.5, 3.8), layout="constrained"), self.plan.sizes
         axes = figure.subplots()
         for place, (name, label) in enumerate(list(table.columns.items())[1:], 1):
             points = [
-                (size, each.mean, (each.high or each.mean) - each.mean)
+                (size, each.mean, each.margin)
                 for size, row in zip(sizes, table.rows, strict=True)
                 if isinstance(each := row[place], Estimate) and each.mean is not None
             ]

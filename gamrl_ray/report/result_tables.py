@@ -75,7 +75,8 @@ class Results:
         quantities = [each for each in self.layout.league if each.metric in measured]
         columns = {"size": self.layout.size_label, "algorithm": "algorithm"}
         columns |= {_name(each): each.label for each in quantities}
-        compared = quantities[: self.layout.compared] if baseline in plan.algorithms else []
+        has_rivals = {baseline} < set(plan.algorithms)
+        compared = quantities[: self.layout.compared] if has_rivals else []
         columns |= {f"{_name(each)}_less_{baseline}": f"Δ {each.label}" for each in compared}
         rows = []
         for cell in plan.budgets:

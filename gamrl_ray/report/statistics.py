@@ -24,6 +24,10 @@ class Estimate:
     seeds: int | None = None
     published: float | None = None
 
+    @property
+    def margin(self) -> float:
+        return 0.0 if self.high is None or self.low is None else (self.high - self.low) / 2
+
 
 @functools.cache
 def _t_quantile(seeds: int) -> float:

@@ -30,7 +30,13 @@ from gamrl_ray.tasks import motif_presets as presets
 from gamrl_ray.tasks import stored_energy as stored
 from gamrl_ray.tasks.assessment import Study, assess_shared, frequency
 from gamrl_ray.tasks.gam_study import GamRecipe, best_prior_for_gam
-from gamrl_ray.tasks.matching import MatchingTask, check_tokens, new_bundle
+from gamrl_ray.tasks.matching import (
+    TARGET_CE,
+    VALIDATION_CE,
+    MatchingTask,
+    check_tokens,
+    new_bundle,
+)
 from gamrl_ray.tasks.motif_layout import motif_layout
 
 BITS = Vocabulary("01")
@@ -105,13 +111,16 @@ class MotifTask(MatchingTask):
         check_tokens(size, self.length)
 
     def layout(self) -> Layout:
+        objective = VALIDATION_CE
         models = {"prior": "r", "converged": "r trained to convergence", "ebm": "GAM"}
         if self.energy == "exact":
             models = {"prior": "white noise"}
         elif self.preset == "scarce":
             models = {"prior": "r trained alone", "gam_prior": "the GAM's prior", "ebm": "GAM"}
+            # A few dozen validation strings would rank policies by chance.
+            objective = TARGET_CE
         study = self.energy, self.length, self.p_zero, self.motif_share
-        return motif_layout(models, beside_poster=study == ("gam", 30, 0.5, 1))
+        return motif_layout(objective, models, beside_poster=study == ("gam", 30, 0.5, 1))
 
     def _process(self, replicate: Replicate) -> MotifProcess:
         return MotifProcess(replicate.variant, self.length, self.p_zero, self.motif_share)

@@ -1,7 +1,7 @@
 """The motif study's tables."""
 
 from gamrl_ray.layout import Layout, Panel, Quantity, Ratio
-from gamrl_ray.tasks.matching import LEAGUE_KL, VALIDATION_CE, layout
+from gamrl_ray.tasks.matching import LEAGUE_KL, layout
 from gamrl_ray.tasks.motif_presets import POSTER_RATIOS, POSTER_SIZES
 
 FREQUENCY = Quantity("motif frequency", "freq_policy")
@@ -21,7 +21,7 @@ PUBLISHED = (
 )
 
 
-def motif_layout(models: dict[str, str], beside_poster: bool) -> Layout:
+def motif_layout(objective: Quantity, models: dict[str, str], beside_poster: bool) -> Layout:
     """`models` labels the references, by the suffix of their metrics."""
 
     def published(name: str) -> dict[str, float]:
@@ -32,7 +32,7 @@ def motif_layout(models: dict[str, str], beside_poster: bool) -> Layout:
         return {label: f"{prefix}_{suffix}" for suffix, label in models.items()}
 
     return layout(
-        objective=VALIDATION_CE,
+        objective=objective,
         size_label="|D|",
         ratios=[Ratio(name, *sides, published(name)) for name, sides in RATIOS.items()],
         panels=[
