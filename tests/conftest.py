@@ -10,6 +10,7 @@ torch.set_num_threads(1)
 for name in [name for name in os.environ if name.startswith("WANDB_")]:
     del os.environ[name]
 os.environ |= {
+    "COLUMNS": "200",
     "RAY_ADDRESS": "local",
     "WANDB_MODE": "disabled",
     "WANDB_BASE_URL": "http://127.0.0.1:9",

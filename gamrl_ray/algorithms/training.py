@@ -46,6 +46,7 @@ class Training:
         self._watching = stream(seed, "curves", self.policy.device)
         self.updates = self.skipped = self.swaps = self._evaluations = 0
         self.ess, self.seconds, self.annealing = 0.0, 0.0, False
+        self.retargeted = False
         self._annealer: Annealing | None = None
         self._measured: Point | None = None
         self._started = time.perf_counter()
@@ -122,7 +123,7 @@ class Training:
         self.updates, self._measured = self.updates + updates, None
 
     def retarget(self, problem: Problem) -> None:
-        self.problem, self._measured = problem, None
+        self.problem, self.retargeted, self._measured = problem, True, None
 
     def measure(self) -> Point:
         if self._measured is None:
@@ -144,8 +145,10 @@ class Training:
             point["ce_validation"] = cross_entropy(scores, validation)
         return point
 
-    def counts(self) -> Point:
-        return {
+    def state(self) -> Point:
+        """The measurements and costs so far. Once the target has moved, KL's name says so."""
+        renamed = {"kl": "kl_own_target"} if self.retargeted else {}
+        return {renamed.get(name, name): value for name, value in self.measure().items()} | {
             "updates": self.updates,
             "skipped": self.skipped,
             "swaps": self.swaps,
@@ -158,11 +161,12 @@ class Training:
         return pool
 
     def publish(self) -> None:
-        point = {"step": self.updates + self.skipped, **self.measure()}
+        self.measure()  # on the clock, since the swap and the stopping rule need it
+        point: Point = {"step": self.updates + self.skipped}
         if self.problem.watched:
             batch = self.average.sample(WATCHED_SAMPLES, self._watching)
             point |= {k: float(f(batch).double().mean()) for k, f in self.problem.watched.items()}
         if self.annealing and self._annealer is not None:
             point["beta"] = self._annealer.beta
         self.seconds = time.perf_counter() - self._started
-        self.report(point | self.counts() | {"ess": self.ess, "lr": self.descent.lr})
+        self.report(point | self.state() | {"ess": self.ess, "lr": self.descent.lr})

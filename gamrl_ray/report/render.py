@@ -34,6 +34,8 @@ def for_terminal(table: Table) -> rich.table.Table:
         caption_justify="left",
         box=rich.box.SIMPLE_HEAD,
         min_width=60,
+        collapse_padding=True,
+        pad_edge=False,
     )
     for heading in table.columns.values():
         shown.add_column(Text(printable(heading)), overflow="fold")

@@ -79,9 +79,8 @@ class MatchingTask(Task):
         algorithm.train(training)
         policy, generator = training.average, stream(replicate.seed, "evaluation", device)
         assessed, warnings = assess_policy(study, policy, generator)
-        metrics = prepared.info["metrics"] | training.measure() | assessed | training.counts()
-        if training.problem is not study.problem:
-            metrics["kl_own_target"] = training.measure()["kl"]
+        metrics = prepared.info["metrics"] | training.state() | assessed
+        if training.retargeted:
             del metrics["kl"], metrics["tvd"]
         metrics |= self.extra_metrics(policy, replicate, generator)
         if not training.updates:

@@ -123,7 +123,7 @@ def test_a_rare_target_is_reached_through_easier_energies(generator):
     schedule, curve = Schedule(max_updates=800, round_updates=10, max_draws=4000), []
     problem = Problem(process.log_prob, noise, noise, None, path=process.softened)
     training = Training(problem, schedule, 0.02, 0, curve.append)
-    ALGORITHMS["dpg_off"].train(training)
+    replace(ALGORITHMS["dpg_off"], swap_test="always").train(training)
     betas = [point["beta"] for point in curve if "beta" in point]
     assert len(betas) > 2 and betas == sorted(betas) and not training.annealing
     assert process.has_motif(training.average.sample(1000, generator)).double().mean() > 0.9

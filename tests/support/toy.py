@@ -125,6 +125,8 @@ def outcomes(folder):
 def start_sweep(*arguments, prefix=(), **environment):
     """`gamrl sweep toy` as a process of its own."""
     script = (
+        # A shell's background job ignores Ctrl-C, and its children inherit that.
+        "import signal; signal.signal(signal.SIGINT, signal.default_int_handler); "
         "import sys; from gamrl_ray.cli.main import main; from gamrl_ray.tasks import TASKS; "
         "TASKS['toy'] = 'tests.support.toy:ToyTask', ''; sys.exit(main())"
     )

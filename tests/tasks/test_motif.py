@@ -36,8 +36,9 @@ def test_every_algorithm_improves_on_the_prior(prepared, name):
 
 def test_cyclic_distillation_moves_its_own_target_and_leaves_the_cache_alone(prepared):
     before = run(prepared, ALGORITHMS["dpg_off"])
-    metrics = run(prepared, replace(ALGORITHMS["distill_cyclic"], cycle_rounds=1))
-    assert "kl_own_target" in metrics and "kl" not in metrics
+    cyclic, curve = replace(ALGORITHMS["distill_cyclic"], cycle_rounds=1), []
+    metrics = TASK.run(prepared, REPLICATE, cyclic, curve.append, CPU).metrics
+    assert all("kl_own_target" in each and "kl" not in each for each in (metrics, curve[-1]))
     assert run(prepared, ALGORITHMS["dpg_off"]) == before
 
 
