@@ -7,6 +7,7 @@ from typing import Any
 
 import ray
 from ray import tune
+from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
 from gamrl_ray.errors import UserError
@@ -47,6 +48,7 @@ class Executor:
                 tune.with_resources(Worker, {"cpu": 1, "gpu": self.capacity.gpus_per_trial}),
                 tune_config=tune.TuneConfig(
                     search_alg=_Searcher(self),
+                    scheduler=_Queue(self),
                     num_samples=-1,
                     reuse_actors=True,
                     trial_dirname_creator=lambda trial: "trial",
@@ -125,6 +127,18 @@ class _Searcher(_Bridge, Searcher):
 
     def save(self, checkpoint_path: str) -> None:
         """The records are the state."""
+
+
+class _Queue(_Bridge, FIFOScheduler):
+    def choose_trial_to_run(self, tune_controller: Any) -> Any:
+        """Who gets an idle actor: the oldest trial that has no actor on its way.
+
+        Tune's own choice is the oldest of all, whose starting actor it then ends. With short
+        trials, no new actor would ever get going.
+        """
+        pending = [trial for trial in tune_controller.get_trials() if trial.status == "PENDING"]
+        starting = max(self.executor.capacity.slots() - len(self.executor.started) - 1, 0)
+        return pending[min(starting, len(pending) - 1)] if pending else None
 
 
 class _Listener(_Bridge, tune.Callback):
