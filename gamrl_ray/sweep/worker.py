@@ -3,6 +3,7 @@
 import faulthandler
 import functools
 import os
+import queue
 import sys
 import threading
 import time
@@ -49,12 +50,11 @@ def _fetch_task(reference: "ray.ObjectRef[Task]") -> Task:
     return ray.get(reference)
 
 
-class _Work(threading.Thread):
-    """A job on a thread of its own, which leaves the actor free to report and to keep time."""
+class _Work:
+    """A job under way."""
 
     def __init__(self, order: Order) -> None:
-        super().__init__(daemon=True)
-        self.order, self.started = order, time.monotonic()
+        self.order, self.started, self.ended = order, time.monotonic(), threading.Event()
         self.curve: list[dict[str, float | None]] = []
         self.outcome, self.points_sent = Parcel(), 0
 
@@ -65,6 +65,7 @@ class _Work(threading.Thread):
         except BaseException as error:
             failure = Failure(traceback.format_exc(), permanent=isinstance(error, UserError))
             self.outcome = Parcel(failure=failure)
+        self.ended.set()
 
     def _outcome(self) -> Parcel:
         order, task = self.order, _fetch_task(self.order.task)
@@ -80,9 +81,24 @@ class _Work(threading.Thread):
         if self.order.job.bar and self.order.job.bar.is_missed_by(self.curve):
             raise Pruned
 
-    def hang(self) -> Failure:
+
+class _Runner(threading.Thread):
+    """Runs the jobs, which leaves the actor free to report and to keep time.
+
+    One thread serves them all, since each new one would get a heap that glibc never gives back.
+    """
+
+    def __init__(self) -> None:
+        super().__init__(daemon=True)
+        self.inbox: queue.SimpleQueue[_Work] = queue.SimpleQueue()
+
+    def run(self) -> None:
+        while True:
+            self.inbox.get().run()
+
+    def hang(self, timeout: float | None) -> Failure:
         stack = traceback.format_stack(sys._current_frames().get(self.ident or 0))
-        return Failure(f"{''.join(stack)}TimeoutError: past --trial-timeout {self.order.timeout:g}")
+        return Failure(f"{''.join(stack)}TimeoutError: past --trial-timeout {timeout:g}")
 
 
 class Worker(tune.Trainable):
@@ -90,7 +106,8 @@ class Worker(tune.Trainable):
         # A local Ray runs with a private home folder, which users' code must not see.
         os.environ["HOME"] = os.environ.get("GAMRL_USER_HOME", os.environ.get("HOME", ""))
         self.work: _Work | None = None
-        self.hung = False
+        self.hung, self.runner = False, _Runner()
+        self.runner.start()
 
     def reset_config(self, new_config: Json) -> bool:
         self.work = None
@@ -104,13 +121,13 @@ class Worker(tune.Trainable):
             if order.timeout:
                 faulthandler.dump_traceback_later(order.timeout + GRACE_SECONDS, exit=True)
             self.work = _Work(order)
-            self.work.start()
+            self.runner.inbox.put(self.work)
         work = self.work
-        work.join(REPORT_SECONDS)
-        if not work.is_alive():
+        if work.ended.wait(REPORT_SECONDS):
             faulthandler.cancel_dump_traceback_later()
             return {"parcel": work.outcome, "done": True}
         self.hung = bool(order.timeout and time.monotonic() - work.started > order.timeout)
         points = work.curve[work.points_sent :]
         work.points_sent += len(points)
-        return {"parcel": Parcel(points, failure=work.hang() if self.hung else None)}
+        failure = self.runner.hang(order.timeout) if self.hung else None
+        return {"parcel": Parcel(points, failure=failure)}
