@@ -39,7 +39,8 @@ def cost(work: str, n: int, length: int) -> tuple[float, float]:
 
 def main() -> None:
     cases = {
-        "sample and score": [(50_000, 30), (500_000, 30), (50_000, 300)],
+        # Long enough that the first tokens, which strings share and so get cheaply, hardly count.
+        "sample and score": [(20_000, 100), (200_000, 100), (20_000, 1000)],
         "train a prior": [(10_000, 30), (100_000, 30)],
     }
     with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as fresh:
