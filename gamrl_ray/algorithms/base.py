@@ -8,6 +8,7 @@ from typing import Literal, get_args
 
 from torch import Tensor
 
+from gamrl_ray.algorithms.blind_spot import BlindSpot
 from gamrl_ray.algorithms.problem import Traits
 from gamrl_ray.algorithms.training import Training
 from gamrl_ray.energy.pool import Pool
@@ -57,18 +58,21 @@ class OffPolicy(Algorithm):
             "swap_margin": Choice((0.0, 0.02, 0.2)),
         }
 
-    def pools(
-        self, training: Training, first: Sampler | None = None
-    ) -> Iterator[tuple[Pool, Sampler]]:
-        """Each round's samples and their proposal. Checks for a swap after the round's updates."""
+    def pools(self, training: Training, by_token: bool = False) -> Iterator[tuple[Pool, Sampler]]:
+        """Each round's samples and their proposal. Checks for a swap after the round's updates.
+
+        With `by_token`, the proposal is always a network, and every sample is its own.
+        """
         require(
             self.swap_test != "validation" or training.problem.validation is not None,
             "--swap-test validation needs validation data",
         )
-        proposal = training.problem.prior if first is None else first
+        proposal = training.problem.start if by_token else training.problem.prior
         incumbent = training.measure_other(proposal)
         for number, _ in enumerate(training.rounds(), 1):
             pool = training.draw(proposal)
+            if training.stalled and not by_token:
+                pool = _without_blind_spot(training, pool, proposal)
             if not pool.ess:
                 training.skip(training.updates_this_round())
                 continue
@@ -90,9 +94,20 @@ class OffPolicy(Algorithm):
         return self.swap_test == "always"
 
 
+def _without_blind_spot(training: Training, pool: Pool, proposal: Sampler) -> Pool:
+    prior, yardstick = training.problem.prior, training.problem.yardstick
+    if proposal is prior or yardstick is None:
+        return pool
+    spot = BlindSpot(proposal, yardstick)
+    if spot.is_noticeable():
+        pool = spot.patch(pool, training.sample(prior, training.schedule.max_draws))
+        training.ess = pool.ess
+    return pool
+
+
 def from_both(training: Training, pool: Pool) -> Iterator[Minibatch]:
     """A round's batches, half from where p has mass and half from where q has."""
-    for rows in training.minibatches(pool.weights + 1 / len(pool)):
+    for rows in training.minibatches(pool.weights + 1 / pool.draws):
         log_target = pool.log_energy[rows] - pool.log_z
         yield Minibatch(pool.batch[rows], log_target, pool.log_proposal[rows])
 

@@ -49,7 +49,7 @@ class DpgActorCritic(OffPolicy):
         critic.position_bias.data.zero_()
         training.descent.include(critic.parameters())
         # The loss needs q token by token, which a user's own prior does not give.
-        for pool, proposal in self.pools(training, first=start):
+        for pool, proposal in self.pools(training, by_token=True):
             assert isinstance(proposal, Network)
             for samples in from_both(training, pool):
                 actor, value = actor_critic_losses(training.policy, critic, proposal, samples)

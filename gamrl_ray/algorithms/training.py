@@ -47,6 +47,8 @@ class Training:
         self.updates = self.skipped = self.swaps = self._evaluations = 0
         self.ess, self.seconds, self.annealing = 0.0, 0.0, False
         self.retargeted = False
+        # Rounds since KL last fell, or since the learning rate did.
+        self.stalled = 0
         self._annealer: Annealing | None = None
         self._measured: Point | None = None
         self._started = time.perf_counter()
@@ -57,7 +59,7 @@ class Training:
 
     def rounds(self) -> Iterator[None]:
         """Go on until KL(p‖π) stops falling, or the updates reach their cap."""
-        schedule, best, stalled, decays = self.schedule, math.inf, 0, 0
+        schedule, best, decays = self.schedule, math.inf, 0
         if not self.updates + self.skipped:
             self.publish()
         while self.updates + self.skipped < schedule.max_updates:
@@ -70,11 +72,13 @@ class Training:
             kl = self.measure()["kl"]
             # Far from p, noise hides slow progress, so wait longer before calling it a stall.
             patience = schedule.patience * (3 if kl > 0.5 else 1)
-            best, stalled = (kl, 0) if kl < best - schedule.tolerance else (best, stalled + 1)
-            if stalled >= patience:
+            self.stalled += 1
+            if kl < best - schedule.tolerance:
+                best, self.stalled = kl, 0
+            if self.stalled >= patience:
                 if decays == schedule.decays:
                     return
-                stalled, decays = 0, decays + 1
+                self.stalled, decays = 0, decays + 1
                 self.descent.lr /= 3
 
     def sample(self, proposal: Sampler, n: int) -> Pool:
