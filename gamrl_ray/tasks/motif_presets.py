@@ -48,7 +48,7 @@ PRESETS: dict[PresetName, Preset] = {
     ),
     "scarce": Preset(
         sizes=(20, 50, 100, 200, 500),
-        schedule=Schedule(max_updates=4000, patience=6, tolerance=0.003, decays=2),
+        schedule=Schedule(max_updates=4000, patience=10, tolerance=0.001, decays=2),
         target_ess=1000,
         max_draws=1_500_000,
     ),
