@@ -96,7 +96,7 @@ class OffPolicy(Algorithm):
 
 def _without_blind_spot(training: Training, pool: Pool, proposal: Sampler) -> Pool:
     prior, yardstick = training.problem.prior, training.problem.yardstick
-    if proposal is prior or yardstick is None:
+    if proposal is prior or yardstick is None or training.rare:
         return pool
     spot = BlindSpot(proposal, yardstick)
     if spot.is_noticeable():

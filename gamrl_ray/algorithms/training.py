@@ -57,6 +57,11 @@ class Training:
     def energy_evaluations(self) -> int:
         return self._evaluations + (self._annealer.evaluations if self._annealer else 0)
 
+    @property
+    def rare(self) -> bool:
+        """Whether the prior hardly ever meets the target, so that annealing was needed."""
+        return self._annealer is not None
+
     def rounds(self) -> Iterator[None]:
         """Go on until KL(p‖π) stops falling, or the updates reach their cap."""
         schedule, best, decays = self.schedule, math.inf, 0
@@ -70,8 +75,8 @@ class Training:
             if schedule.linear_decay or self.annealing or self.problem.yardstick is None:
                 continue
             kl = self.measure()["kl"]
-            # Far from p, noise hides slow progress, so wait longer before calling it a stall.
-            patience = schedule.patience * (3 if kl > 0.5 else 1)
+            # Far from p or on a rare target, noise hides slow progress, so wait longer for it.
+            patience = schedule.patience * (3 if kl > 0.5 or self.rare else 1)
             self.stalled += 1
             if kl < best - schedule.tolerance:
                 best, self.stalled = kl, 0
