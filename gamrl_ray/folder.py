@@ -8,7 +8,7 @@ import filelock
 
 from gamrl_ray.errors import DamagedFileError, UserError, require
 from gamrl_ray.plan import Plan
-from gamrl_ray.records import Record
+from gamrl_ray.records import RESULTS_VERSION, Record
 from gamrl_ray.standing import Standing
 from gamrl_ray.storage import read_json, write_json
 
@@ -17,7 +17,7 @@ Say = Callable[[str], None]
 
 class SweepFolder:
     def __init__(self, path: str | Path) -> None:
-        self.path = Path(path)
+        self.path = Path(path).expanduser()
         self.plan_path = self.path / "sweep.json"
         self.tables = self.path / "tables"
 
@@ -28,7 +28,8 @@ class SweepFolder:
         return self.path / "models" / f"{run_id}.safetensors"
 
     def cache_path(self, key: str) -> Path:
-        return self.path / "cache" / f"{key}.safetensors"
+        """By version, so that a corrected run never builds on an uncorrected prior or λ."""
+        return self.path / "cache" / f"{key}-{RESULTS_VERSION}.safetensors"
 
     def read_plan(self) -> Plan:
         require(self.plan_path.is_file(), f"{self.path} holds no sweep")

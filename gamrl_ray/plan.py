@@ -27,6 +27,7 @@ class Plan:
     task: str
     task_id: str
     options: Json
+    # When the sweep was made. Each record has its own.
     results_version: int
     layout: Layout
     variants: list[str]

@@ -8,8 +8,10 @@ from typing import Literal
 from gamrl_ray.errors import DamagedFileError
 from gamrl_ray.storage import Json, digest, read_json, write_json
 
-# Raise this when a change to the code alters results, so that old and new are never mixed.
-RESULTS_VERSION = 1
+# Raise this when a change to the code alters results, and list the change in docs/formats.md.
+RESULTS_VERSION = 2
+# The first entry of every id's hash. It never changes, so stored runs keep their ids.
+ID_SCHEME = 1
 Phase = Literal["search", "eval"]
 Status = Literal["ok", "pruned", "diverged", "failed"]
 Point = dict[str, float]
@@ -25,7 +27,7 @@ class Replicate:
     phase: Phase = "eval"
 
     def key(self, task_id: str) -> str:
-        return digest([RESULTS_VERSION, task_id, self.size, self.seed, self.variant, self.phase])
+        return digest([ID_SCHEME, task_id, self.size, self.seed, self.variant, self.phase])
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ class Setting:
         return Replicate(self.size, self.seed, self.variant, self.phase)
 
     def run_id(self, task_id: str) -> str:
-        return digest([RESULTS_VERSION, task_id, asdict(self)])
+        return digest([ID_SCHEME, task_id, asdict(self)])
 
 
 @dataclass
@@ -60,14 +62,15 @@ class Record:
     warnings: list[str] = field(default_factory=list)
     error: str | None = None
     provenance: Json = field(default_factory=dict)
+    results_version: int = RESULTS_VERSION
 
     def to_json(self) -> Json:
         return vars(self) | {"setting": asdict(self.setting)}
 
     @classmethod
     def from_json(cls, stored: Json) -> "Record":
-        rebuilt: Json = {"setting": Setting(**stored["setting"])}
-        return cls(**stored | rebuilt)
+        rebuilt: Json = {"results_version": 1} | stored | {"setting": Setting(**stored["setting"])}
+        return cls(**rebuilt)
 
     def to_result(self) -> Json:
         """For result.json: the record, with its metrics and main settings at the top level too."""
@@ -76,8 +79,12 @@ class Record:
         return headline | {"lr": setting.params["lr"]} | self.metrics | self.to_json()
 
     @classmethod
-    def from_result(cls, stored: Json) -> "Record":
-        return cls.from_json({each.name: stored[each.name] for each in fields(cls)})
+    def read_result(cls, path: Path) -> "Record":
+        stored, names = read_json(path), {each.name for each in fields(cls)}
+        try:
+            return cls.from_json({name: stored[name] for name in names & stored.keys()})
+        except (KeyError, TypeError):
+            raise DamagedFileError(f"{path} is not a run's result") from None
 
     def write(self, path: Path) -> None:
         write_json(path, self.to_json())

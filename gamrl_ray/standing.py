@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from statistics import fmean
 
 from gamrl_ray.plan import Cell, Plan
@@ -22,12 +22,25 @@ def _evaluation_key(setting: Setting) -> str:
     return digest([setting.size, setting.algorithm, setting.seed, setting.variant, setting.params])
 
 
+@dataclass
+class _Attempt:
+    """A proposal's settings, and its runs by seed and variant."""
+
+    params: Json
+    runs: dict[tuple[int, str], Record] = field(default_factory=dict)
+
+    def rank(self) -> tuple[int, str]:
+        return sum(run.status != "failed" for run in self.runs.values()), digest(self.params)
+
+
 class Standing:
     def __init__(self, plan: Plan, records: Iterable[Record] = ()) -> None:
         self.plan = plan
         # Multiplying by this turns the objective into a loss.
         self.sign = 1 if plan.layout.minimise else -1
-        self._search: dict[tuple[Cell, int], dict[tuple[int, str], Record]] = defaultdict(dict)
+        # A folder of format 1 can hold a failed proposal beside a retry with other settings.
+        self._attempts: dict[tuple[Cell, int], dict[str, _Attempt]] = defaultdict(dict)
+        self._search: dict[tuple[Cell, int], _Attempt] = {}
         self._evaluations: dict[str, Record] = {}
         for record in records:
             self.add(record)
@@ -36,22 +49,37 @@ class Standing:
         setting = record.setting
         if setting.proposal is None:
             self._evaluations[_evaluation_key(setting)] = record
-        else:
-            cell = Cell(setting.size, setting.algorithm)
-            self._search[cell, setting.proposal][setting.seed, setting.variant] = record
+            return
+        place = Cell(setting.size, setting.algorithm), setting.proposal
+        attempt = self._attempts[place].setdefault(digest(setting.params), _Attempt(setting.params))
+        attempt.runs[setting.seed, setting.variant] = record
+        self._search[place] = max(self._attempts[place].values(), key=_Attempt.rank)
+
+    def forget_failures(self) -> None:
+        """Count failed runs as not run. Their settings stay, so a retry replaces their records."""
+        self._evaluations = {k: v for k, v in self._evaluations.items() if v.status != "failed"}
+        for attempt in self._search.values():
+            attempt.runs = {k: v for k, v in attempt.runs.items() if v.status != "failed"}
+
+    def _runs(self, cell: Cell, number: int) -> dict[tuple[int, str], Record]:
+        attempt = self._search.get((cell, number))
+        return attempt.runs if attempt else {}
 
     def has(self, setting: Setting) -> bool:
         if setting.proposal is None:
             return _evaluation_key(setting) in self._evaluations
         cell = Cell(setting.size, setting.algorithm)
-        return (setting.seed, setting.variant) in self._search.get((cell, setting.proposal), {})
+        return (setting.seed, setting.variant) in self._runs(cell, setting.proposal)
+
+    def params(self, cell: Cell, number: int) -> Json | None:
+        attempt = self._search.get((cell, number))
+        return attempt.params if attempt else None
 
     def proposal(self, cell: Cell, number: int) -> list[Record]:
-        return [record for _, record in sorted(self._search.get((cell, number), {}).items())]
+        return [record for _, record in sorted(self._runs(cell, number).items())]
 
     def is_finished(self, cell: Cell, number: int) -> bool:
-        runs = self.plan.tuning_seeds * len(self.plan.variants)
-        return len(self._search.get((cell, number), {})) == runs
+        return len(self._runs(cell, number)) == self.plan.tuning_seeds * len(self.plan.variants)
 
     def score(self, record: Record) -> float | None:
         """A run's objective, or for a pruned run the best that it had reached."""

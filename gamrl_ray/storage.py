@@ -13,7 +13,7 @@ import safetensors.numpy
 
 from gamrl_ray.errors import DamagedFileError, UserError
 
-FORMAT = 1
+FORMAT = 2
 Json = dict[str, Any]
 
 

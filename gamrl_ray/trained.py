@@ -15,7 +15,7 @@ from gamrl_ray.records import Record
 from gamrl_ray.seeding import stream
 from gamrl_ray.sequences.batch import Batch
 from gamrl_ray.sequences.text import composed
-from gamrl_ray.storage import Bundle, read_json
+from gamrl_ray.storage import Bundle
 from gamrl_ray.tasks import stored_energy
 from gamrl_ray.tasks.assessment import SAMPLES, TRUSTED_ESS
 from gamrl_ray.tasks.base import Task
@@ -141,7 +141,7 @@ def load_run(
         model = folder.model_path(record.run_id)
     else:
         require(Path(path, RESULT).is_file(), f"{path} holds neither a run nor a sweep")
-        record, model = Record.from_result(read_json(Path(path, RESULT))), Path(path, MODEL)
+        record, model = Record.read_result(Path(path, RESULT)), Path(path, MODEL)
         setting = record.setting
         asked = [(size, setting.size), (algorithm, setting.algorithm), (variant, setting.variant)]
         for wanted, stored in asked:

@@ -45,6 +45,8 @@ def status(parser: Parser, argv: Sequence[str]) -> None:
     print(f"Sweep {standing.plan.name}: {len(runs)} of {standing.plan.runs} runs have ended.\n")
     builders = (search_tables.best_so_far, search_tables.winners, search_tables.problems)
     _print(build(standing) for build in builders)
+    for note in search_tables.version_notes(standing):
+        print(note)
     if failed := [run for run in runs if run.status == "failed"]:
         print(f"Tracebacks are in the records, as in {folder.record_path(failed[0].run_id)}")
 

@@ -31,11 +31,14 @@ def write_report(standing: Standing, out: Path) -> list[Table]:
         *(search_tables.winners(standing), search_tables.by_choice(standing)),
         *(search_tables.counts(standing), search_tables.problems(standing)),
     ]
-    shown = [replace(table, title=table.title + mark) for table in tables if table.rows]
-    drawn = pictures(standing, results, [x for x in panels if x.rows], mark and " (partial)")
-    texts = {"runs.csv": as_csv(search_tables.every_run(standing), partial=False)}
+    mixed = search_tables.version_notes(standing)
+    flags = [name for name, on in {"partial": mark, "mixed_versions": mixed}.items() if on]
+    shown = [replace(x, title=x.title + mark, notes=x.notes + mixed) for x in tables if x.rows]
+    brief = "".join(f" ({name.replace('_', ' ')})" for name in flags)
+    drawn = pictures(standing, results, [x for x in panels if x.rows], brief)
+    texts = {"runs.csv": as_csv(search_tables.every_run(standing))}
     for table in shown:
-        texts[f"{table.name}.csv"] = as_csv(table, partial=bool(mark))
+        texts[f"{table.name}.csv"] = as_csv(table, flags)
         texts[f"{table.name}.md"] = as_markdown(table)
         texts[f"{table.name}.tex"] = as_latex(table)
     texts["report.html"] = _page(standing, shown, drawn, mark)

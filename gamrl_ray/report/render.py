@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+from collections.abc import Sequence
 
 import rich.box
 import rich.table
@@ -81,8 +82,11 @@ def as_latex(table: Table) -> str:
     return "\n".join(lines) + "\n"
 
 
-def as_csv(table: Table, partial: bool) -> str:
-    """In full precision. An estimate takes the columns NAME, NAME_lo and NAME_hi."""
+def as_csv(table: Table, flags: Sequence[str] = ()) -> str:
+    """In full precision. An estimate takes the columns NAME, NAME_lo and NAME_hi.
+
+    Each flag, such as "partial", is one more column.
+    """
     columns: dict[str, list[Value]] = {}
     for place, name in enumerate(table.columns):
         values = [row[place] for row in table.rows]
@@ -100,8 +104,7 @@ def as_csv(table: Table, partial: bool) -> str:
         for suffix, field in fields.items():
             if field in ("mean", "low", "high") or any(getattr(x, field) for x in estimates):
                 columns[name + suffix] = [getattr(value, field, None) for value in values]
-    if partial:
-        columns["partial"] = ["true"] * len(table.rows)
+    columns |= {name: ["true"] * len(table.rows) for name in flags}
     text = io.StringIO()
     rows = [columns, *zip(*columns.values(), strict=True)]
     csv.writer(text, lineterminator="\n").writerows(map(_inert, row) for row in rows)

@@ -107,6 +107,29 @@ def problems(standing: Standing) -> Table:
     return Table("problems", "Problems", columns, [[*key, runs] for key, runs in tally.items()])
 
 
+def version_notes(standing: Standing) -> list[str]:
+    """Says which cells rest on runs from before a correction, if others do not."""
+    versions = {
+        cell: {
+            run.results_version
+            for run in standing.search_runs(cell) + standing.evaluation_runs(cell)
+            if run.status != "failed"
+        }
+        for cell in standing.plan.budgets
+    }
+    found = sorted(set().union(*versions.values()))
+    if len(found) < 2:
+        return []
+    places = "; ".join(
+        f"version {version} in {', '.join(str(c) for c in versions if version in versions[c])}"
+        for version in found
+    )
+    return [
+        f"Mixed results versions: {places}. Corrections between versions alter results, so these "
+        "runs do not strictly compare. runs.csv has each run's version."
+    ]
+
+
 def every_run(standing: Standing) -> Table:
     runs = standing.runs()
     fixed = ["run_id", "phase", "size", "algorithm", "seed", "lr", "status", "seconds"]
@@ -115,11 +138,13 @@ def every_run(standing: Standing) -> Table:
         | run.setting.params
         | vars(run.setting)
         | {"run_id": run.run_id, "status": run.status, "seconds": run.seconds}
+        | {"results_version": run.results_version}
         for run in runs
     ]
     params = sorted({name for run in runs for name in run.setting.params})
     metrics = sorted({name for run in runs for name in run.metrics})
     columns = {name: name for name in [*fixed, "proposal", "variant", *params, *metrics]}
+    columns["results_version"] = "results_version"
     return Table(
         "runs", "Every run", columns, [[row.get(name) for name in columns] for row in cells]
     )

@@ -93,7 +93,6 @@ def _check_comparable(task: Task, asked: SweepSettings, stored: Plan) -> None:
     pairs: dict[str, tuple[object, object]] = {"the task": (stored.task, task.name)}
     pairs |= {task.describe(name): (stored.options.get(name), new) for name, new in options.items()}
     pairs["the task's id"] = (stored.task_id, task.id)
-    pairs["the version of the results"] = (stored.results_version, RESULTS_VERSION)
     for name in ("tuning_seeds", "search_batch"):
         pairs[flag(name)] = (getattr(stored, name), getattr(asked, name) or getattr(stored, name))
     for label, (old, new) in pairs.items():

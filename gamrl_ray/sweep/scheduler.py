@@ -47,8 +47,9 @@ class Scheduler:
         say: Say,
     ) -> None:
         self.task, self.folder, self.plan, self.retries = task, folder, plan, retries
-        kept = (x for x in folder.records(say) if not (retry_failed and x.status == "failed"))
-        self.standing = Standing(plan, map(self._slim, kept))
+        self.standing = Standing(plan, map(self._slim, folder.records(say)))
+        if retry_failed:
+            self.standing.forget_failures()
         self.listeners: list[Callable[[Record], None]] = []
         self._ready: deque[Job] = deque()
         self._open: Counter[Cell] = Counter()
@@ -152,4 +153,5 @@ class Scheduler:
             metrics={metric: record.metrics.get(metric)},
             curve=[{metric: point.get(metric)} for point in record.curve],
             error=record.error and record.reason,
+            results_version=record.results_version,
         )

@@ -47,6 +47,5 @@ def propose(task: Task, standing: Standing, cell: Cell, batch: range) -> list[Js
         seed = int(digest([str(cell), number])[:8], 16)
         study.sampler = optuna.samplers.TPESampler(n_startup_trials=RANDOM_PROPOSALS, seed=seed)
         params = defaults | study.ask(distributions).params if number else defaults
-        recorded = standing.proposal(cell, number)
-        proposals.append(recorded[0].setting.params if recorded else params)
+        proposals.append(standing.params(cell, number) or params)
     return proposals

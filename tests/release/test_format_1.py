@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from gamrl_ray import MotifTask, load_run, run_sweep
+from gamrl_ray.records import RESULTS_VERSION
 from gamrl_ray.storage import FORMAT, Bundle
 
 STORED = Path(__file__).parent / "format_1"
@@ -35,6 +36,13 @@ def test_a_sweep_is_extended_and_keeps_what_it_had(copy):
     result = run_sweep(task, out=copy / "sweep", num_samples=6, eval_seeds=3)
     assert [record.status for record in result.records] == ["ok"] * (6 + 2 * 3)
     assert before == {path: path.read_bytes() for path in before}
+    for record in result.records:
+        is_old = copy / f"sweep/records/{record.run_id}.json" in before
+        assert record.results_version == (1 if is_old else RESULTS_VERSION)
+        assert record.run_id == record.setting.run_id(task.id)
+    for name in ("ratios.md", "ratios.tex", "report.html"):
+        assert "Mixed results versions" in (copy / "sweep/tables" / name).read_text()
+    assert "mixed_versions" in (copy / "sweep/tables/ratios.csv").read_text()
 
 
 @pytest.mark.parametrize(

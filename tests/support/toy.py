@@ -17,7 +17,7 @@ from gamrl_ray.layout import Layout, Panel, Quantity, Ratio
 from gamrl_ray.options import Tunable, option
 from gamrl_ray.storage import Bundle
 from gamrl_ray.sweep.planning import make_plan
-from gamrl_ray.sweep.scheduler import Scheduler
+from gamrl_ray.sweep.scheduler import Failure, Scheduler
 from gamrl_ray.sweep.settings import SweepSettings
 from gamrl_ray.tasks.base import Outcome, Task, exhibit
 from gamrl_ray.tasks.running import Pruned, prepare, run_setting
@@ -84,13 +84,16 @@ class ToyTask(Task):
             time.sleep(0.1)
 
 
-def sweep_without_ray(task, out, slots=1, shuffle=0, stop_after=None, say=print, **settings):
+def sweep_without_ray(
+    task, out, slots=1, shuffle=0, stop_after=None, say=print, fails=lambda x: False, **settings
+):
     """The real scheduler, with jobs that end in random order. Returns the jobs that it ran."""
     folder, cpu, coins = SweepFolder(out), torch.device("cpu"), random.Random(shuffle)
     stored = folder.read_plan() if folder.plan_path.exists() else None
-    plan = make_plan(task, SweepSettings(**settings), stored, say)
+    asked = SweepSettings(**settings)
+    plan = make_plan(task, asked, stored, say)
     folder.write_plan(plan)
-    scheduler, running, done = Scheduler(task, folder, plan, 0, False, say), [], []
+    scheduler, running, done = Scheduler(task, folder, plan, 0, asked.retry_failed, say), [], []
     scheduler.start(plan)
     while not scheduler.is_finished and len(done) != stop_after:
         while len(running) < slots and (job := scheduler.next_job()):
@@ -98,6 +101,9 @@ def sweep_without_ray(task, out, slots=1, shuffle=0, stop_after=None, say=print,
         job = running.pop(coins.randrange(len(running)))
         if job.setting is None:
             scheduler.prepared(job, prepare(task, job.replicate, cpu))
+            continue
+        if fails(job.setting):
+            scheduler.failed(job, Failure("RuntimeError: as ordered"))
             continue
         prepared = Bundle.read(folder.cache_path(job.replicate.key(task.id)))
         scheduler.finished(*run_setting(task, job.setting, prepared, cpu, _pruner(job.bar)))

@@ -95,6 +95,34 @@ def test_a_damaged_record_is_reported_and_run_again(tmp_path, content):
     assert "runs it again" in said[0] and outcomes(tmp_path) == before
 
 
+def statuses(folder):
+    return Counter(run.status for run in SweepFolder(folder).standing(print).runs())
+
+
+@pytest.mark.parametrize("tuning_seeds", [1, 2])
+def test_a_retry_keeps_each_failed_runs_setting_and_replaces_its_record(tmp_path, tuning_seeds):
+    sweep_without_ray(TASK, tmp_path, fails=bool, num_samples=24, tuning_seeds=tuning_seeds)
+    failed = set(outcomes(tmp_path))
+    ran = sweep_without_ray(TASK, tmp_path, retry_failed=True)
+    assert {x.run_id(TASK.id) for x in ran if x.phase == "search"} == failed
+    assert "failed" not in {status for _, status, *_ in outcomes(tmp_path).values()}
+
+
+@pytest.mark.parametrize("tuning_seeds", [1, 2])
+def test_failed_records_never_hide_a_retry_with_other_settings(tmp_path, tuning_seeds):
+    settings = {"num_samples": 24, "tuning_seeds": tuning_seeds}
+    sweep_without_ray(TASK, tmp_path / "failed", fails=bool, **settings)
+    sweep_without_ray(TASK, tmp_path / "retried", **settings)
+    before, best = statuses(tmp_path / "retried"), winners(tmp_path / "retried")
+    kept = {path.name for path in tmp_path.glob("retried/records/*")}
+    stale = [path for path in tmp_path.glob("failed/records/*") if path.name not in kept]
+    for path in stale:
+        path.rename(tmp_path / "retried/records" / path.name)
+    assert len(stale) > 8
+    assert (statuses(tmp_path / "retried"), winners(tmp_path / "retried")) == (before, best)
+    assert sweep_without_ray(TASK, tmp_path / "retried", retry_failed=True) == []
+
+
 def started(task, folder, slots=1, **settings):
     plan = sized_for(make_plan(task, SweepSettings(**settings), None, print), slots)
     scheduler = Scheduler(task, SweepFolder(folder), plan, 2, False, print)
