@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: install demo test test-cluster bench
+.PHONY: install demo test test-gpu test-cluster bench
 
 install: .venv/installed
 
@@ -27,6 +27,10 @@ test: .venv/installed-dev
 	$(BIN)/lint-imports
 	$(BIN)/mypy
 	$(BIN)/pytest --quiet --numprocesses 2 --dist loadgroup
+
+# Installs nothing, so that it also runs on a GPU machine that has PyTorch and no Ray.
+test-gpu:
+	$(if $(wildcard .venv/installed),$(BIN)/python,$(PYTHON)) -m tests.gpu
 
 # Needs root on Linux, to make network namespaces.
 test-cluster: .venv/installed-dev

@@ -1,20 +1,27 @@
 """Settings that a user can give and a search can vary."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import MISSING, dataclass, field, fields
 from pathlib import Path
-from typing import Any, Literal, get_args, get_origin, get_type_hints
+from typing import Any, Literal, TypeVar, get_args, get_origin, get_type_hints
 
 from gamrl_ray.errors import require
 
+Config = TypeVar("Config")
+
 
 def option(
-    default: Any, summary: str, *, least: float | None = None, positional: bool = False
+    default: Any,
+    summary: str,
+    *,
+    least: float | None = None,
+    most: float | None = None,
+    positional: bool = False,
 ) -> Any:
     """A dataclass field that is also a command-line argument."""
-    return field(
-        default=default, metadata={"help": summary, "least": least, "positional": positional}
-    )
+    metadata = {"help": summary, "least": least, "most": most, "positional": positional}
+    return field(default=default, metadata=metadata)
 
 
 def argument(summary: str) -> Any:
@@ -48,9 +55,19 @@ def check_options(config: Any) -> None:
         if least is not None and value is not None:
             for number in value if isinstance(value, tuple | list) else [value]:
                 require(
-                    least <= number < math.inf,
-                    f"{flag(each.name)} must be a finite number of at least {least}, not {number}",
+                    hasattr(number, "__float__") and least <= number < math.inf,
+                    f"{flag(each.name)} must be a number of at least {least}, not {number!r}",
                 )
+                most = each.metadata.get("most") or math.inf
+                require(number <= most, f"{flag(each.name)} {number} is past the limit of {most:,}")
+
+
+def build(kind: type[Config], settings: Mapping[str, Any]) -> Config:
+    """A dataclass from keywords, with one line for one that it does not have."""
+    known = [each.name for each in fields(kind)]  # type: ignore[arg-type]
+    for name in settings:
+        require(name in known, f"unknown setting {name!r}: there are {', '.join(known)}")
+    return kind(**settings)
 
 
 @dataclass(frozen=True)
@@ -74,7 +91,10 @@ class Tunable:
     lr: float = option(2e-2, "learning rate")
 
     def __post_init__(self) -> None:
-        require(0 < self.lr < math.inf, f"--lr must be a positive number, not {self.lr}")
+        require(
+            hasattr(self.lr, "__float__") and 0 < self.lr < math.inf,
+            f"--lr must be a positive number, not {self.lr!r}",
+        )
         check_options(self)
 
     def space(self) -> Space:

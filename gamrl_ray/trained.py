@@ -1,6 +1,6 @@
 """Using a trained run: sampling, scoring and translating."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -9,6 +9,7 @@ from gamrl_ray.energy.pool import LogEnergy, Pool
 from gamrl_ray.energy.quasi_rejection import QuasiRejection
 from gamrl_ray.errors import UserError, require
 from gamrl_ray.folder import SweepFolder
+from gamrl_ray.models.devices import choose_device
 from gamrl_ray.models.network import Network
 from gamrl_ray.models.translator import Translator
 from gamrl_ray.records import Record
@@ -22,7 +23,8 @@ from gamrl_ray.tasks.base import Task
 from gamrl_ray.tasks.bleu.subwords import Subwords
 from gamrl_ray.tasks.bleu.translation import TextModel
 from gamrl_ray.tasks.matching import stored_vocabulary
-from gamrl_ray.tasks.running import MODEL, RESULT, choose_device, run_alone
+from gamrl_ray.tasks.running import MODEL, RESULT, run_alone
+from gamrl_ray.tasks.trust import Trust
 
 Model = Literal["policy", "prior"]
 CHUNK = 20_000
@@ -42,7 +44,15 @@ class Filtered:
 class Run:
     """A finished run, from `train` or `load_run`."""
 
-    def __init__(self, record: Record, bundle: Bundle | None, device: str = "auto") -> None:
+    def __init__(
+        self,
+        record: Record,
+        bundle: Bundle | None,
+        device: str = "auto",
+        trust: Trust | None = None,
+    ) -> None:
+        """`trust` is for a run from a file, whose code may not be the user's."""
+        self._trust = trust
         self.record, self._bundle, self._device = record, bundle, choose_device(device)
 
     @property
@@ -80,6 +90,9 @@ class Run:
         """Keep x ~ π with probability min(1, p(x) / (β π(x))). A higher β is closer and slower."""
         require(n >= 0, f"the number of samples must be at least 0, not {n}")
         bundle, policy = self._stored("sequences"), self._network("policy")
+        if self._trust is not None:
+            for name in stored_energy.named_code(bundle):
+                self._trust.admit(name)
         energy = stored_energy.restore_energy(bundle, self._device, log_energy)
         generator = stream(seed, "sampling", self._device)
         reference = stored_energy.restore_reference(bundle, self._device)
@@ -130,12 +143,15 @@ def load_run(
     algorithm: str | None = None,
     variant: str | None = None,
     device: str = "auto",
+    trust: str | Iterable[str] = (),
 ) -> Run:
     """A run that `train` wrote, or a sweep's winner on its first evaluation seed.
 
     A sweep's default is its largest size, and there the algorithm that the search scored best.
+    `trust` names modules whose code the run may call, though they are not plainly your own.
     """
     folder = SweepFolder(path)
+    path = folder.path
     if folder.plan_path.exists():
         record = _winning_run(folder, size, algorithm, variant)
         model = folder.model_path(record.run_id)
@@ -151,7 +167,8 @@ def load_run(
     if record.status != "ok":
         return Run(record, None, device)
     require(model.is_file(), f"{model} is missing")
-    return Run(record, Bundle.read(model), device)
+    modules = (trust,) if isinstance(trust, str) else tuple(trust)
+    return Run(record, Bundle.read(model), device, Trust(path, modules))
 
 
 def _winning_run(

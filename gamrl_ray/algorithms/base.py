@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import ClassVar, Literal, get_args
 
 from torch import Tensor
 
@@ -23,6 +23,9 @@ SwapTest = Literal["kl", "validation", "always", "never"]
 
 @dataclass(frozen=True)
 class Algorithm(Tunable, ABC):
+    # If so, a run returns the policy that was closest to p, and otherwise the last.
+    aims_at_target: ClassVar[bool] = False
+
     def check(self, traits: Traits) -> None:
         """Refuse an energy that this algorithm cannot match."""
 
@@ -46,6 +49,8 @@ class Minibatch:
 @dataclass(frozen=True)
 class OffPolicy(Algorithm):
     """Samples come from a frozen proposal q, which π replaces when it is better."""
+
+    aims_at_target = True
 
     swap_test: SwapTest = option("kl", "what must improve for π to become the proposal")
     swap_interval: int = option(1, "rounds between swap checks", least=1)

@@ -11,7 +11,7 @@ from gamrl_ray.algorithms.training import Training
 from gamrl_ray.energy.pool import accept, still_needed
 from gamrl_ray.errors import require
 from gamrl_ray.options import option
-from gamrl_ray.sequences.batch import Batch
+from gamrl_ray.sequences.batch import DRAWN_TOKENS, Batch
 
 LOWEST_ACCEPTANCE = 1e-5
 NO_BOUND = "distill needs a known upper bound on P(x)/r(x), and this energy has none: use dpg_off"
@@ -51,6 +51,8 @@ def imitate(training: Training, samples: Batch) -> None:
 
 @dataclass(frozen=True)
 class Distill(Algorithm):
+    aims_at_target = True
+
     kept_samples: int = option(20_000, "accepted samples after which no more are drawn", least=1)
 
     def check(self, traits: Traits) -> None:
@@ -60,7 +62,7 @@ class Distill(Algorithm):
         wanted = min(training.schedule.target_ess, self.kept_samples)
         if samples is None:
             return accepted_samples(training, wanted)
-        if len(samples) >= self.kept_samples:
+        if len(samples) >= self.kept_samples or len(samples) * samples.width >= DRAWN_TOKENS:
             return samples
         return Batch.concat([samples, accepted_samples(training, wanted)])
 

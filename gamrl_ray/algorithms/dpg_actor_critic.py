@@ -12,6 +12,7 @@ is right and corrects it when it is wrong, so the expected gradient is always DP
 """
 
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -38,6 +39,14 @@ def actor_critic_losses(
     return -actor.sum(0), (value - weight * log_value).sum(0)
 
 
+def _total_losses(
+    policy: Network, critic: Network, proposal: Network, samples: Minibatch, rows: slice
+) -> Tensor:
+    part = Minibatch(samples.batch[rows], samples.log_target[rows], samples.log_proposal[rows])
+    actor, value = actor_critic_losses(policy, critic, proposal, part)
+    return actor + value
+
+
 @dataclass(frozen=True)
 class DpgActorCritic(OffPolicy):
     def train(self, training: Training) -> None:
@@ -52,6 +61,6 @@ class DpgActorCritic(OffPolicy):
         for pool, proposal in self.pools(training, by_token=True):
             assert isinstance(proposal, Network)
             for samples in from_both(training, pool):
-                actor, value = actor_critic_losses(training.policy, critic, proposal, samples)
-                training.descend((actor + value).mean())
+                work = partial(_total_losses, training.policy, critic, proposal, samples)
+                training.descend(critic.in_parts(work, samples.batch, networks=3).mean())
         return critic

@@ -45,6 +45,8 @@ class OnPolicy(Algorithm):
 class DpgOn(OnPolicy):
     """On-policy DPG: the weight on ∇log π(x) is P(x)/π(x)."""
 
+    aims_at_target = True
+
     def log_weights(self, pool: Pool) -> Tensor:
         return pool.log_weights
 

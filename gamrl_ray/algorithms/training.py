@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -16,11 +17,19 @@ from gamrl_ray.models.network import Network
 from gamrl_ray.models.sampler import Sampler, cross_entropy
 from gamrl_ray.records import Point
 from gamrl_ray.seeding import stream
+from gamrl_ray.sequences.batch import DRAWN_TOKENS
 
 CLIP = 5.0
 WATCHED_SAMPLES = 300
 # Past this many nats a token, probabilities underflow in float32.
 DIVERGED_CE = 100.0
+
+
+@dataclass(frozen=True)
+class _Checkpoint:
+    step: int
+    measured: Point
+    weights: list[Tensor]
 
 
 class Training:
@@ -34,7 +43,9 @@ class Training:
         seed: int,
         report: Callable[[Point], None] = lambda point: None,
     ) -> None:
-        self.problem, self.schedule, self.seed, self.report = problem, schedule, seed, report
+        most_draws = min(schedule.max_draws, DRAWN_TOKENS // problem.start.max_length)
+        self.problem, self.schedule = problem, replace(schedule, max_draws=most_draws)
+        self.seed, self.report = seed, report
         self.policy = problem.start.copy().make_trainable()
         # A moving average of the policy's weights is less noisy than the weights themselves. It
         # is what gets measured, swapped in and returned.
@@ -46,7 +57,12 @@ class Training:
         self._watching = stream(seed, "curves", self.policy.device)
         self.updates = self.skipped = self.swaps = self._evaluations = 0
         self.ess, self.seconds, self.annealing = 0.0, 0.0, False
-        self.retargeted = False
+        # Trials are compared on the first target, even if the algorithm moves its own.
+        self._first_yardstick = problem.yardstick
+        self._best: _Checkpoint | None = None
+        # The step whose policy is returned, once `return_to_best` has chosen one.
+        self.kept_step: int | None = None
+        self.reached_cap = False
         # Rounds since KL last fell, or since the learning rate did.
         self.stalled = 0
         self._annealer: Annealing | None = None
@@ -56,6 +72,10 @@ class Training:
     @property
     def energy_evaluations(self) -> int:
         return self._evaluations + (self._annealer.evaluations if self._annealer else 0)
+
+    @property
+    def retargeted(self) -> bool:
+        return self.problem.yardstick is not self._first_yardstick
 
     @property
     def rare(self) -> bool:
@@ -85,6 +105,20 @@ class Training:
                     return
                 self.stalled, decays = 0, decays + 1
                 self.descent.lr /= 3
+        self.reached_cap = True
+
+    def return_to_best(self) -> None:
+        """Of the policies measured so far, the first included, go back to the closest to p."""
+        self._keep_if_best()
+        if self._best is not None:
+            torch._foreach_copy_(self._average_weights, self._best.weights)
+            self.kept_step, self._measured = self._best.step, self._best.measured
+
+    def _keep_if_best(self) -> None:
+        measured = self.measure()
+        if "kl" in measured and (self._best is None or measured["kl"] < self._best.measured["kl"]):
+            weights = [each.clone() for each in self._average_weights]
+            self._best = _Checkpoint(self.updates + self.skipped, measured, weights)
 
     def sample(self, proposal: Sampler, n: int) -> Pool:
         return self._noted(Pool.draw(self.problem.energy, proposal, n, self.generator))
@@ -132,7 +166,8 @@ class Training:
         self.updates, self._measured = self.updates + updates, None
 
     def retarget(self, problem: Problem) -> None:
-        self.problem, self.retargeted, self._measured = problem, True, None
+        self.problem, self._measured, self._best = problem, None, None
+        self._keep_if_best()
 
     def measure(self) -> Point:
         if self._measured is None:
@@ -148,6 +183,8 @@ class Training:
         if yardstick is not None:
             scores = model.log_prob(yardstick.batch)
             point = {"kl": yardstick.kl(scores), "ce_target": yardstick.cross_entropy(scores)}
+        if self.retargeted and (first := self._first_yardstick) is not None:
+            point["ce_target"] = first.cross_entropy(model.log_prob(first.batch))
         if validation is not None:
             if yardstick is None or validation is not yardstick.batch:
                 scores = model.log_prob(validation)
@@ -156,8 +193,12 @@ class Training:
 
     def state(self) -> Point:
         """The measurements and costs so far. Once the target has moved, KL's name says so."""
-        renamed = {"kl": "kl_own_target"} if self.retargeted else {}
-        return {renamed.get(name, name): value for name, value in self.measure().items()} | {
+        point = dict(self.measure())
+        if "kl" in point:  # Its estimate of log Z can take it just below 0.
+            point["kl_own_target" if self.retargeted else "kl"] = max(point.pop("kl"), 0.0)
+        if self.kept_step is not None:
+            point["best_step"] = self.kept_step
+        return point | {
             "updates": self.updates,
             "skipped": self.skipped,
             "swaps": self.swaps,
@@ -170,7 +211,7 @@ class Training:
         return pool
 
     def publish(self) -> None:
-        self.measure()  # on the clock, since the swap and the stopping rule need it
+        self._keep_if_best()  # on the clock, since the swap and the stopping rule need it
         point: Point = {"step": self.updates + self.skipped}
         if self.problem.watched:
             batch = self.average.sample(WATCHED_SAMPLES, self._watching)

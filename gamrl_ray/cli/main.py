@@ -35,12 +35,15 @@ def choose(parser: Parser, name: str, summaries: dict[str, str], argv: Sequence[
     return str(parser.parse_args(argv[:1]).choice)
 
 
+def find_modules_here() -> None:
+    """As under `python -m`, a module:function may lie in the current folder."""
+    sys.path.append(str(Path.cwd()))
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     """Returns 0, 1 if runs failed, 2 for bad input, or 130 after Ctrl-C."""
     argv = sys.argv[1:] if argv is None else argv
     parser = Parser(prog="gamrl", description="Train samplers of sequence energy-based models.")
-    # As under `python -m`, a module:function may lie in the current folder.
-    sys.path.append(str(Path.cwd()))
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # like the files that we read
     try:

@@ -71,7 +71,7 @@ def tables(parser: Parser, argv: Sequence[str]) -> None:
     else:
         folder = SweepFolder(arguments.folder or _usual_folder())
         standing = folder.standing(say)
-    out, layout = arguments.out or folder.tables, standing.plan.layout
+    out, layout = (arguments.out or folder.tables).expanduser(), standing.plan.layout
     main = {"ratios", "problems", *(panel.name for panel in layout.panels)}
     if len(standing.plan.algorithms) > 2 or not layout.ratios:
         main.add("league")

@@ -7,7 +7,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from gamrl_ray.cli.main import choose
+from gamrl_ray.cli.main import choose, find_modules_here
 from gamrl_ray.cli.parsing import Parser, add_options, given
 from gamrl_ray.console import say
 from gamrl_ray.sweep.settings import SweepSettings
@@ -16,6 +16,7 @@ from gamrl_ray.tasks.base import Task
 
 
 def _task_parser(parser: Parser, argv: Sequence[str]) -> tuple[type[Task], Parser]:
+    find_modules_here()
     name = choose(parser, "TASK", {name: summary for name, (_, summary) in TASKS.items()}, argv)
     kind: type[Task] = pkgutil.resolve_name(TASKS[name][0])
     epilog = f"Algorithms: {', '.join(kind.ALGORITHMS)}."
@@ -64,7 +65,9 @@ def train(parser: Parser, argv: Sequence[str]) -> int:
     add_options(parser, "the algorithm, which has its own defaults", algorithms, defaults=False)
     arguments = parser.parse_args(argv[1:])
     task, last_said = kind(**given(arguments, kind)), time.monotonic()
-    objective = task.layout().objective
+    objective, cautions = task.layout().objective, task.cautions()
+    for caution in cautions:
+        say(f"warning: {caution}")
 
     def watch(point: dict[str, float | None]) -> None:
         nonlocal last_said
@@ -75,7 +78,7 @@ def train(parser: Parser, argv: Sequence[str]) -> int:
     names = ("out", "size", "algorithm", "seed", "device", "threads")
     settings = {name: getattr(arguments, name) for name in names} | given(arguments, *algorithms)
     record, _ = run_alone(task, watch=watch, **settings)
-    for warning in record.warnings:
+    for warning in record.warnings[len(cautions) :]:
         say(f"warning: {warning}")
     if record.status != "ok":
         say(f"The run {record.status}: {record.reason}. Try a lower --lr.")

@@ -3,8 +3,10 @@
 import argparse
 from collections import Counter
 from collections.abc import Sequence
+from pathlib import Path
 from statistics import median
 
+from gamrl_ray.cli.main import find_modules_here
 from gamrl_ray.cli.parsing import Parser, add_options, given
 from gamrl_ray.console import say
 from gamrl_ray.energy.features import import_function
@@ -20,6 +22,9 @@ def _add_run(parser: Parser) -> None:
     parser.add_argument("folder", metavar="DIR", help="a run, or a sweep for its winner")
     parser.add_argument("--model", choices=["policy", "prior"], default="policy")
     parser.add_argument("--device", choices=["auto", "cpu", "cuda"], default="auto")
+    parser.add_argument(
+        "--trust", action="append", default=[], metavar="MODULE", help="let the run call its code"
+    )
     cell = parser.add_argument_group("which winner of a sweep")
     cell.add_argument("--size", type=int, metavar="N", help="(default: the largest)")
     cell.add_argument("--algorithm", metavar="NAME", help="(default: the best in the search)")
@@ -28,7 +33,7 @@ def _add_run(parser: Parser) -> None:
 
 def _load(arguments: argparse.Namespace) -> Run:
     cell = arguments.size, arguments.algorithm, arguments.variant
-    return load_run(arguments.folder, *cell, device=arguments.device)
+    return load_run(arguments.folder, *cell, device=arguments.device, trust=arguments.trust)
 
 
 def _print_lines(lines: Sequence[object]) -> None:
@@ -50,6 +55,10 @@ def sample(parser: Parser, argv: Sequence[str]) -> None:
             _print_lines(chunk)
         return
     require(arguments.model == "policy", "--beta works on the policy, not on --model prior")
+    # Inside a downloaded run, any file could pose as a package that a library looks for.
+    is_inside = Path.cwd().is_relative_to(Path(arguments.folder).expanduser().resolve())
+    if not is_inside or arguments.trust or arguments.energy:
+        find_modules_here()
     energy = import_function(arguments.energy) if arguments.energy else None
     kept = run.quasi_rejection(arguments.n, arguments.beta, arguments.seed, energy)
     _print_lines(kept.sequences)

@@ -2,8 +2,9 @@
 
 import math
 import pkgutil
-import re
+import reprlib
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +12,7 @@ import torch
 from torch import Tensor
 
 from gamrl_ray.energy import patterns
+from gamrl_ray.energy.regular_expression import RegularExpression
 from gamrl_ray.errors import UserError, require
 from gamrl_ray.sequences.batch import Batch
 from gamrl_ray.sequences.vocabulary import Vocabulary, tokenise
@@ -39,7 +41,7 @@ def measure_all(features: Sequence[Feature], batch: Batch) -> Tensor:
     """φ as `[sequence, feature]`."""
     values = torch.empty(len(features), len(batch), dtype=torch.float64, device=batch.device)
     for row, feature in zip(values, features, strict=True):
-        row.copy_(feature.measure(batch))
+        row.copy_(torch.cat([feature.measure(piece) for piece in batch.pieces()]))
     return values.T
 
 
@@ -91,14 +93,18 @@ def _dna(codes: str, vocabulary: Vocabulary) -> Feature:
 
 
 def _regex(pattern: str, vocabulary: Vocabulary) -> Feature:
-    try:
-        search = re.compile(pattern).search
-    except re.error as error:
-        raise UserError(str(error)) from None
-    return Feature(lambda batch: torch.tensor([bool(search(x)) for x in vocabulary.decode(batch)]))
+    expression = RegularExpression(pattern)
+    return Feature(
+        lambda batch: _on_device_of(batch, expression.found_in(vocabulary.decode(batch)))
+    )
+
+
+def _on_device_of(batch: Batch, values: Sequence[float]) -> Tensor:
+    return torch.tensor(values, dtype=torch.float64, device=batch.device)
 
 
 def _negated(spec: str, vocabulary: Vocabulary) -> Feature:
+    require(not names_a_function(spec), "not: does not take a function; negate it in your code")
     inner = _parse(spec, vocabulary)
     require(inner.span is _zero_to_one, "not: needs a feature that lies between 0 and 1")
     return Feature(lambda batch: 1 - inner.measure(batch).double())
@@ -107,7 +113,7 @@ def _negated(spec: str, vocabulary: Vocabulary) -> Feature:
 def import_function(name: str) -> Callable[..., Any]:
     try:
         function = pkgutil.resolve_name(name)
-    except (ImportError, AttributeError, ValueError) as error:
+    except (ImportError, AttributeError, ValueError, SyntaxError) as error:
         raise UserError(f"cannot import {name}: {error}") from None
     require(callable(function), f"{name} is not a function")
     return function
@@ -118,13 +124,14 @@ def _imported(name: str, vocabulary: Vocabulary) -> Feature:
 
     def value(text: str) -> float:
         number = function(text)
-        if hasattr(number, "__float__") and math.isfinite(number):
-            return float(number)
-        raise UserError(f"{name} gave {number!r} for {text!r}; a feature gives a finite number")
+        with suppress(TypeError, ValueError, OverflowError):
+            if math.isfinite(number):
+                return float(number)
+        shown = " ".join(reprlib.repr(number).split())
+        raise UserError(f"{name} gave {shown} for {text[:60]!r}; a feature gives one finite number")
 
     return Feature(
-        lambda batch: torch.tensor(list(map(value, vocabulary.decode(batch))), dtype=torch.float64),
-        span=None,
+        lambda batch: _on_device_of(batch, list(map(value, vocabulary.decode(batch)))), span=None
     )
 
 

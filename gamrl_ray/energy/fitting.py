@@ -1,7 +1,9 @@
 """Fitting a GAM's λ: how many samples that takes, and which features they cannot fit."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -10,17 +12,18 @@ import torch
 from gamrl_ray.energy.features import Feature, measure_all
 from gamrl_ray.energy.gam import Gam, satisfies
 from gamrl_ray.energy.moments import RIDGE, Tally, solve_by_rejection, solve_by_snis
-from gamrl_ray.energy.pool import still_needed
-from gamrl_ray.energy.reference import DRAWS_AT_ONCE
+from gamrl_ray.energy.pool import draws_at_once, still_needed
 from gamrl_ray.errors import require
 from gamrl_ray.models.sampler import Sampler
 from gamrl_ray.sequences.batch import Batch
 
 Estimator = Literal["snis", "rejection"]
+Solver = Callable[[Tally, np.ndarray], np.ndarray]
 # Boosting what fewer samples than this show would boost its unseen relatives without limit.
 FEWEST_EXAMPLES = 5
-# A feature whose target is missed by less than this is not worth more draws or a warning.
-NEGLIGIBLE = 0.005
+# A miss of less than this many of a feature's units is not worth more draws or a warning: for a
+# moment of the data, and for one that the user asked for, where it only allows for the ridge.
+NEGLIGIBLE, NEGLIGIBLE_IF_ASKED = 0.005, 3e-4
 RIDGE_CHOICES = (RIDGE, 1e-3, 1e-2, 1e-1, 1.0, 10.0)
 
 
@@ -29,7 +32,8 @@ class Fit:
     gam: Gam
     log_z: float
     draws: int
-    warnings: list[str]
+    # By feature.
+    warnings: dict[str, str]
 
 
 @dataclass(frozen=True)
@@ -42,12 +46,15 @@ class GamFitter:
     max_draws: int = 1_000_000
     # Given validation data, each weight's ridge is chosen by the GAM's likelihood of it.
     ridge_data: Batch | None = None
+    max_length: int = 1
+    # The features whose targets the user gave.
+    asked: frozenset[str] = frozenset()
 
     def fit(self, prior: Sampler, generator: torch.Generator) -> Fit:
         features = tuple(self.features.values())
         tally, n = Tally.empty(len(features)), min(self.target_ess, self.max_draws)
         while n:
-            batch = prior.sample(min(n, DRAWS_AT_ONCE), generator)
+            batch = prior.sample(min(n, draws_at_once(self.max_length)), generator)
             values = measure_all(features, batch)[satisfies(self.required, batch)]
             tally, ess = tally.extended(values.cpu().numpy(), len(batch)), 0.0
             if len(tally.counts):
@@ -63,20 +70,22 @@ class GamFitter:
         weights = self._solve(tally, fitted, ridges)
         if self.estimator == "rejection" and fitted.any():
             coins = np.random.default_rng(generator.initial_seed())
-            weights[fitted] = solve_by_rejection(
-                tally.of_features(fitted), self._reachable(tally)[fitted], ridges[fitted], coins
+            weights = self._solve(
+                tally, fitted, ridges, partial(solve_by_rejection, generator=coins)
             )
         gam = Gam(prior, features, tuple(weights.tolist()), self.required)
         return Fit(gam, tally.log_z(weights), tally.draws, warnings)
 
-    def _reachable(self, tally: Tally) -> np.ndarray:
-        return np.clip(self.targets, tally.values.min(0), tally.values.max(0))
-
-    def _solve(self, tally: Tally, fitted: np.ndarray, ridges: np.ndarray) -> np.ndarray:
+    def _solve(
+        self, tally: Tally, fitted: np.ndarray, ridges: np.ndarray, solver: Solver = solve_by_snis
+    ) -> np.ndarray:
+        """λ, found with each feature measured from its target and in its own unit."""
+        reachable = np.clip(self.targets, tally.values.min(0), tally.values.max(0))
+        units = np.where(tally.units > 0, tally.units, 1.0)
+        standard = replace(tally, values=((tally.values - reachable) / units)[:, fitted])
         weights = np.zeros(len(fitted))
-        targets = self._reachable(tally)[fitted]
-        weights[fitted] = solve_by_snis(tally.of_features(fitted), targets, ridges[fitted])
-        return weights
+        weights[fitted] = solver(standard, ridges[fitted])
+        return weights / units
 
     def _solve_what_can_be(self, tally: Tally) -> tuple[np.ndarray, np.ndarray]:
         """λ, with 0 for each feature that too few samples show, and a mask of the others."""
@@ -103,19 +112,23 @@ class GamFitter:
 
     def _missed(self, tally: Tally, weights: np.ndarray) -> np.ndarray:
         gap = np.abs(tally.moments(weights) - self.targets)
-        return np.asarray(gap > NEGLIGIBLE * np.maximum(1, np.abs(self.targets)))
+        slack = [NEGLIGIBLE_IF_ASKED if x in self.asked else NEGLIGIBLE for x in self.features]
+        # One value says nothing of a unit, but our own features have one of about 1.
+        known = [feature.span is not None for feature in self.features.values()]
+        units = np.where(tally.units > 0, tally.units, known)
+        return np.asarray(gap > slack * units + 1e-9 * np.abs(self.targets))
 
-    def _warnings(self, tally: Tally, weights: np.ndarray, fitted: np.ndarray) -> list[str]:
+    def _warnings(self, tally: Tally, weights: np.ndarray, fitted: np.ndarray) -> dict[str, str]:
         names, moments = list(self.features), tally.moments(weights)
-        return [
-            f"the target {self.targets[j]:.4g} for {names[j]} cannot be met; the GAM has "
+        return {
+            names[j]: f"the target {self.targets[j]:.4g} for {names[j]} cannot be met; the GAM has "
             f"{moments[j]:.4g}"
             if fitted[j] or self._examples(tally, 0 * weights, int(j)) >= FEWEST_EXAMPLES
             else f"the prior never produces {names[j]}, or too seldom to fit it from "
             f"{tally.draws:,} samples: its weight stays 0, and the GAM has {moments[j]:.4g} for a "
             f"target of {self.targets[j]:.4g}"
             for j in np.flatnonzero(self._missed(tally, weights))
-        ]
+        }
 
     def _choose_ridges(self, tally: Tally, fitted: np.ndarray) -> np.ndarray:
         ridges = np.full(len(fitted), RIDGE)

@@ -1,14 +1,26 @@
 """Solving for λ so that E_p φ meets its targets, on one fixed tally of the prior's samples.
 
-The objective, log Σ count · exp⟨λ, φ⟩ - ⟨λ, target⟩ + ½ Σ ridge · λ², is convex.
+With φ measured from its target, the objective is log Σ count · exp⟨λ, φ⟩ + ½ Σ ridge · λ². It is
+convex.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.special import logsumexp, softmax
 
 RIDGE = 1e-5
+
+
+def resolution(values: np.ndarray) -> float:
+    """A feature's own unit: the least step between its values, which is 1 for a flag or a count.
+
+    Ridges and tolerances are in this unit, so rescaling a feature changes nothing. A continuous
+    feature gets a hundredth of its standard deviation, and a constant one 0.
+    """
+    levels = np.unique(values)
+    return max(float(np.diff(levels).min()), float(values.std()) / 100) if len(levels) > 1 else 0.0
 
 
 @dataclass(frozen=True)
@@ -53,8 +65,9 @@ class Tally:
         centred = self.values - self.moments(weights)
         return centred.T @ (centred * self.shares(weights)[:, None])
 
-    def of_features(self, chosen: np.ndarray) -> "Tally":
-        return Tally(self.values[:, chosen], self.counts, self.draws)
+    @cached_property
+    def units(self) -> np.ndarray:
+        return np.array([resolution(column) for column in self.values.T])
 
 
 def _newton_step(
@@ -65,15 +78,15 @@ def _newton_step(
     return step / max(1.0, float(np.ptp(tally.values @ step)) / trust)
 
 
-def solve_by_snis(tally: Tally, targets: np.ndarray, ridges: np.ndarray) -> np.ndarray:
+def solve_by_snis(tally: Tally, ridges: np.ndarray) -> np.ndarray:
     """E_p φ from self-normalised importance weights; Newton's method with backtracking."""
 
     def objective(weights: np.ndarray) -> float:
-        return tally.log_z(weights) - float(weights @ (targets - ridges * weights / 2))
+        return tally.log_z(weights) + float(ridges @ weights**2) / 2
 
-    weights, trust = np.zeros(len(targets)), 8.0
+    weights, trust = np.zeros(len(ridges)), 8.0
     for _ in range(300):
-        gradient = tally.moments(weights) - targets + ridges * weights
+        gradient = tally.moments(weights) + ridges * weights
         step = _newton_step(tally, weights, gradient, ridges, trust)
         if -gradient @ step < 1e-15:
             break
@@ -87,17 +100,17 @@ def solve_by_snis(tally: Tally, targets: np.ndarray, ridges: np.ndarray) -> np.n
 
 
 def solve_by_rejection(
-    tally: Tally, targets: np.ndarray, ridges: np.ndarray, generator: np.random.Generator
+    tally: Tally, ridges: np.ndarray, generator: np.random.Generator
 ) -> np.ndarray:
     """E_p φ from the samples that rejection accepts, afresh at each step.
 
     Steps are noisy, so the answer is the mean of the later ones.
     """
-    weights, path = np.zeros(len(targets)), []
+    weights, path = np.zeros(len(ridges)), []
     for _ in range(600):
         tilts = tally.values @ weights
         accepted = generator.binomial(tally.counts, np.exp(tilts - tilts.max()))
-        gradient = accepted @ tally.values / accepted.sum() - targets + ridges * weights
+        gradient = accepted @ tally.values / accepted.sum() + ridges * weights
         weights = weights + 0.1 * _newton_step(tally, weights, gradient, ridges, trust=40.0)
         path.append(weights)
     return np.mean(path[200:], 0)

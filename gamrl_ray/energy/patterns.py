@@ -21,7 +21,7 @@ def literal(tokens: Sequence[int]) -> Pattern:
 
 def _agreements(batch: Batch, pattern: Pattern) -> Iterator[Tensor]:
     """For each position of the pattern, whether the window at `[start, sequence]` fits there."""
-    tokens = batch.padded_to(max(batch.width, len(pattern))).tokens.T.short().contiguous()
+    tokens = batch.padded_to(max(batch.width, len(pattern))).packed.T.contiguous()
     nothing = torch.zeros_like(tokens, dtype=torch.bool)
     masks = {
         allowed: reduce(torch.logical_or, (tokens == token for token in allowed), nothing)

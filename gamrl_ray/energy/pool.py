@@ -10,7 +10,8 @@ from torch import Tensor
 
 from gamrl_ray.energy.gam import Gam
 from gamrl_ray.models.sampler import Sampler, sample_scored
-from gamrl_ray.sequences.batch import Batch
+from gamrl_ray.sequences.batch import KEPT_TOKENS, Batch
+from gamrl_ray.storage import Bundle
 
 LogEnergy = Callable[[Batch], Tensor]
 
@@ -47,6 +48,21 @@ class Pool:
             torch.cat([pool.log_proposal for pool in pools]),
             sum(pool.draws for pool in pools),
         )
+
+    def store(self, bundle: Bundle, name: str) -> None:
+        bundle.info[name] = {"draws": self.draws}
+        tensors = {
+            "tokens": self.batch.packed,
+            "log_energy": self.log_energy,
+            "log_proposal": self.log_proposal,
+        }
+        bundle.add(name, {key: each.cpu().numpy() for key, each in tensors.items()})
+
+    @classmethod
+    def restore(cls, bundle: Bundle, name: str, device: torch.device) -> "Pool":
+        tensors = {k: torch.tensor(v, device=device) for k, v in bundle.group(name).items()}
+        batch, draws = Batch(tensors["tokens"]), bundle.info[name]["draws"]
+        return cls(batch, tensors["log_energy"], tensors["log_proposal"], draws)
 
     def __len__(self) -> int:
         return len(self.batch)
@@ -115,7 +131,11 @@ class Pool:
         """
         log_keep = (self.log_weights - log_threshold).clamp(max=0)
         reweighted = replace(self, log_proposal=self.log_proposal + log_keep)
-        return reweighted[accept(log_keep, generator)]
+        # Evenly spaced marks, unlike independent draws, leave the total weight all but exact.
+        reached = log_keep.exp().cumsum(0)
+        offset = torch.rand(1, generator=generator, device=reached.device, dtype=torch.float64)
+        marks = torch.cat([offset, offset + reached]).floor()
+        return reweighted[(marks.diff() > 0) & (log_keep > -math.inf)]
 
 
 def accept(log_chance: Tensor, generator: torch.Generator) -> Tensor:
@@ -124,6 +144,10 @@ def accept(log_chance: Tensor, generator: torch.Generator) -> Tensor:
         len(log_chance), generator=generator, device=log_chance.device, dtype=torch.float64
     )
     return uniform < log_chance.exp()
+
+
+def draws_at_once(max_length: int) -> int:
+    return min(48_000, KEPT_TOKENS // max_length)
 
 
 def still_needed(drawn: int, ess: float, target_ess: float, max_draws: int) -> int:

@@ -81,7 +81,7 @@ class MotifProcess:
             uniform = torch.rand(n, generator=generator, device=device, dtype=torch.float64)
             bits.append((uniform < next_bit[position, outcome, state, 1]).long())
             state = next_state[state, bits[-1]]
-        return Batch(torch.stack(bits).T)
+        return Batch(torch.stack(bits).T).pack(2)
 
     def log_prob(self, batch: Batch) -> Tensor:
         boost = self._log_boost.to(batch.device)[self.has_motif(batch).long()]
@@ -93,7 +93,7 @@ class MotifProcess:
 
     def _log_flips(self, batch: Batch) -> Tensor:
         log_zero, log_one = self._log_coin.tolist()
-        ones = (batch.tokens == 1).sum(1).double()
+        ones = (batch.packed == 1).sum(1, dtype=torch.int16).double()
         flips = ones * log_one + (self.length - ones) * log_zero
         return flips.masked_fill(batch.lengths != self.length, -math.inf)
 

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 import torch
 
-from gamrl_ray.energy.pool import LogEnergy, Pool, accept
-from gamrl_ray.energy.reference import DRAWS_AT_ONCE
+from gamrl_ray.energy.pool import LogEnergy, Pool, accept, draws_at_once
 from gamrl_ray.errors import require
 from gamrl_ray.models.sampler import Sampler
 from gamrl_ray.sequences.batch import Batch
@@ -23,6 +22,7 @@ class QuasiRejection:
     log_ceiling: float
     acceptance: float
     total_variation: float
+    draws_at_once: int
 
     @classmethod
     def calibrate(
@@ -39,12 +39,19 @@ class QuasiRejection:
             f"β = {beta:g} would accept {acceptance:.2g} of the samples: choose a lower one",
         )
         distance = cover.total_variation(log_kept - log_mass)
-        return cls(energy, policy, log_ceiling, acceptance, distance)
+        return cls(
+            energy,
+            policy,
+            log_ceiling,
+            acceptance,
+            distance,
+            draws_at_once(max(cover.batch.width, 1)),
+        )
 
     def sample(self, n: int, generator: torch.Generator) -> Batch:
         parts, missing = [self.policy.sample(0, generator)], n
         while missing > 0:
-            draws = min(math.ceil(1.2 * missing / self.acceptance), DRAWS_AT_ONCE)
+            draws = min(math.ceil(1.2 * missing / self.acceptance), self.draws_at_once)
             pool = Pool.draw(self.energy, self.policy, draws, generator)
             parts.append(pool.batch[accept(pool.log_weights - self.log_ceiling, generator)])
             missing -= len(parts[-1])

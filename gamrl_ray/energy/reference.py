@@ -6,14 +6,14 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from gamrl_ray.energy.pool import LogEnergy, Pool, still_needed
+from gamrl_ray.energy.pool import LogEnergy, Pool, draws_at_once, still_needed
 from gamrl_ray.models.sampler import Sampler
-from gamrl_ray.sequences.batch import Batch
+from gamrl_ray.sequences.batch import KEPT_TOKENS
 from gamrl_ray.storage import Bundle
 
-DRAWS_AT_ONCE = 48_000
 # A finite log-threshold below every weight.
 KEEP_ALL = -1e30
+STEERING_SIZE = 1000
 
 
 @dataclass(frozen=True)
@@ -33,12 +33,14 @@ class Reference:
         max_draws: int,
         generator: torch.Generator,
         min_draws: int,
+        max_length: int = 1,
     ) -> "Reference":
         """The ESS looks perfect until the first rare, heavy sample, hence `min_draws`."""
         parts: list[Pool] = []
+        target_ess = min(target_ess, KEPT_TOKENS // max_length // 2)
         n, log_threshold = min(max(target_ess, min_draws), max_draws), KEEP_ALL
         while n:
-            fresh = Pool.draw(energy, proposal, min(n, DRAWS_AT_ONCE), generator)
+            fresh = Pool.draw(energy, proposal, min(n, draws_at_once(max_length)), generator)
             pool = Pool.concat([*parts, fresh])
             # Thinning twice equals thinning once only if the threshold never falls.
             log_threshold = max(log_threshold, pool.threshold_for(4 * target_ess))
@@ -66,18 +68,21 @@ class Reference:
         return Pool(both.batch, both.log_energy, log_mixture, both.draws), log_policy
 
     def store(self, bundle: Bundle) -> None:
-        bundle.info["reference"] = {"draws": self.pool.draws, "log_threshold": self.log_threshold}
-        tensors = {
-            "tokens": self.pool.batch.tokens.short(),
-            "log_energy": self.pool.log_energy,
-            "log_proposal": self.pool.log_proposal,
-        }
-        bundle.add("reference", {name: each.cpu().numpy() for name, each in tensors.items()})
+        self.pool.store(bundle, "reference")
+        bundle.info["reference"]["log_threshold"] = self.log_threshold
 
     @classmethod
     def restore(cls, bundle: Bundle, proposal: Sampler, device: torch.device) -> "Reference":
-        info = bundle.info["reference"]
-        tensors = {k: torch.tensor(v, device=device) for k, v in bundle.group("reference").items()}
-        batch = Batch(tensors["tokens"].long())
-        pool = Pool(batch, tensors["log_energy"], tensors["log_proposal"], info["draws"])
-        return cls(pool, proposal, info["log_threshold"])
+        pool = Pool.restore(bundle, "reference", device)
+        return cls(pool, proposal, bundle.info["reference"]["log_threshold"])
+
+    def steering_sample(
+        self, energy: LogEnergy, max_length: int, generator: torch.Generator
+    ) -> Pool:
+        """A smaller sample of p for training to steer by. It shares no draw with this one."""
+        share = min(1.0, 2 * STEERING_SIZE / self.pool.ess)
+        draws = math.ceil(share * self.pool.draws)
+        fresh = Reference.draw(
+            energy, self.proposal, 2 * STEERING_SIZE, self.pool.draws, generator, draws, max_length
+        )
+        return fresh.pool.thinned_to(STEERING_SIZE, generator)

@@ -22,7 +22,9 @@ def _updates(
     generator, counter = stream(seed, "epochs"), count(1)
     network.train()
     while True:
-        for rows in torch.randperm(len(data), generator=generator).split(batch_size):
+        for rows in (
+            torch.randperm(len(data), generator=generator).to(data.device).split(batch_size)
+        ):
             batch = data[rows].trimmed()
             descent.step(-network(batch).sum() / (batch.lengths.sum() + len(batch)))
             yield next(counter)

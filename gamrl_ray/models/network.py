@@ -2,13 +2,16 @@
 
 import copy
 import math
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
 
 import torch
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
 from gamrl_ray.errors import require
-from gamrl_ray.models.stepping import Stepper, chunk_size
+from gamrl_ray.models.devices import Batching, batching_for
+from gamrl_ray.models.stepping import Stepper
 from gamrl_ray.models.weights import load_weights, weights_of
 from gamrl_ray.seeding import global_stream
 from gamrl_ray.sequences.batch import END, Batch
@@ -17,7 +20,7 @@ from gamrl_ray.storage import Bundle
 # A logit gap that float32 cannot tell from certainty, yet which keeps every sum finite.
 CERTAIN = 20.0
 NEVER = -1e30
-MAX_POSITION_BIASES = 20_000_000
+MAX_POSITION_BIASES, MAX_HIDDEN = 20_000_000, 8192
 
 
 @dataclass(frozen=True)
@@ -128,7 +131,7 @@ class Network(nn.Module):
         later_lengths = (longest - torch.arange(self.max_length + 1)).clamp(min=0)
         log_odds = (math.log(self.symbols) - later_lengths.log()).clamp(max=CERTAIN)
         log_odds[:shortest] = -CERTAIN
-        self.position_bias[:, END] = log_odds
+        self.position_bias[:, END] = log_odds.to(self.device)
         return self
 
     def logits(self, inputs: Tensor) -> Tensor:
@@ -152,22 +155,46 @@ class Network(nn.Module):
 
     def forward(self, batch: Batch) -> Tensor:
         """Differentiable log-probabilities of a batch that is no wider than the cap."""
-        inputs, targets, counted = batch.teacher_forcing()
-        return (pick(self.next_log_probs(inputs), targets) * counted).sum(0)
+
+        def scores(rows: slice) -> Tensor:
+            inputs, targets, counted = batch[rows].teacher_forcing()
+            return (pick(self.next_log_probs(inputs), targets) * counted).sum(0)
+
+        return self.in_parts(scores, batch)
+
+    def in_parts(self, work: Callable[[slice], Tensor], batch: Batch, networks: int = 1) -> Tensor:
+        """`work` on all rows. Where activations would be large, only one part's exist at a time."""
+        shape = self.architecture
+        floats = (
+            networks * (batch.width + 1) * (3 * self.symbols + 12 * shape.hidden * shape.layers)
+        )
+        size = max(1, batching_for(self.device).floats_an_update // floats)
+        if size >= len(batch):
+            return work(slice(None))
+        parts = (slice(start, start + size) for start in range(0, len(batch), size))
+        return torch.cat([checkpoint(work, rows, use_reentrant=False) for rows in parts])
+
+    def _stepper(self, batching: Batching | None) -> tuple[Stepper, int]:
+        """With the number of sequences that it should take at once."""
+        batching = batching or batching_for(self.device)
+        floats_each = 4 * self.architecture.hidden + self.symbols + self.max_length
+        return Stepper(self, batching), batching.sequences(floats_each)
 
     @torch.no_grad()
-    def log_prob(self, batch: Batch) -> Tensor:
+    def log_prob(self, batch: Batch, batching: Batching | None = None) -> Tensor:
         """Log-probabilities in float64, in bounded chunks; -inf past the length cap."""
-        stepper = Stepper(self)
+        stepper, size = self._stepper(batching)
         capped = batch.padded_to(min(batch.width, self.max_length))
-        scores = torch.cat([stepper.score(chunk) for chunk in capped.chunks(chunk_size(self))])
+        scores = torch.cat([stepper.score(chunk) for chunk in capped.chunks(size)])
         if batch.width > self.max_length:
             scores[batch.lengths > self.max_length] = -math.inf
         return scores
 
     @torch.no_grad()
-    def sample_scored(self, n: int, generator: torch.Generator) -> tuple[Batch, Tensor]:
-        stepper, size = Stepper(self), chunk_size(self)
+    def sample_scored(
+        self, n: int, generator: torch.Generator, batching: Batching | None = None
+    ) -> tuple[Batch, Tensor]:
+        stepper, size = self._stepper(batching)
         counts = [min(size, n - start) for start in range(0, max(n, 1), size)]
         batches, scores = zip(*(stepper.sample(count, generator) for count in counts), strict=True)
         return Batch.concat(batches), torch.cat(scores)

@@ -12,26 +12,14 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
+from gamrl_ray.models.devices import Batching
 from gamrl_ray.sequences.batch import END, Batch
 
 if TYPE_CHECKING:
     from gamrl_ray.models.network import Network
 
-# Asking whether every sequence has ended makes the host wait for a GPU, so ask seldom there.
-GPU_STEPS_BETWEEN_CHECKS = 64
 # Above this share of distinct prefixes, copying states costs more than sharing them saves.
 WORTH_SHARING = 0.7
-
-
-def chunk_size(network: "Network") -> int:
-    """Sequences a pass: few enough to stay in a CPU's cache, enough to fill a GPU.
-
-    A power of two would be slow on a CPU, where every row would land in the same cache set.
-    """
-    floats_each = 4 * network.architecture.hidden + network.symbols + network.max_length
-    if network.device.type == "cpu":
-        return max(256, min(12_000, 2_000_000 // floats_each))
-    return max(256, min(65_536, 2**26 // floats_each))
 
 
 class _Layer:
@@ -71,8 +59,8 @@ class _Layer:
 class Stepper:
     """A snapshot of a network's weights that samples and scores one chunk at a time."""
 
-    def __init__(self, network: "Network") -> None:
-        self.max_length = network.max_length
+    def __init__(self, network: "Network", batching: Batching) -> None:
+        self.max_length, self.batching = network.max_length, batching
         self.embedding = network.token_embedding.T.contiguous()
         self.one_hot = self.embedding.shape[1] <= len(self.embedding)
         (incoming, recurrent, *biases), *upper = network.lstm.all_weights
@@ -83,38 +71,42 @@ class Stepper:
         by_position = network.position_embedding @ incoming.T + bias
         self.gate_bias = by_position * self.layers[0].gate_scale
         self.output = 2 * network.output.weight
-        self.output_bias = (network.position_bias + network.output.bias)[:, :, None]
+        self.position_bias, self.output_bias = network.position_bias, network.output.bias
 
     def score(self, batch: Batch) -> Tensor:
         _, targets, _ = batch.trimmed().teacher_forcing()
-        return self._walk(len(batch), lambda step, _: targets[step])[1]
+        steps = min(len(targets), self.max_length)
+        return self._walk(len(batch), steps, lambda step, _: targets[step])[1]
 
     def sample(self, n: int, generator: torch.Generator) -> tuple[Batch, Tensor]:
-        ids, scores = self._walk(n, lambda _, log_probs: _categorical(log_probs, generator))
-        return Batch.from_ids(ids).trimmed(), scores
+        ids, scores = self._walk(
+            n, self.max_length, lambda _, log_probs: _categorical(log_probs, generator)
+        )
+        return Batch.from_ids(ids).pack(len(self.output) - 1).trimmed(), scores
 
-    def _walk(self, n: int, choose: Callable[[int, Tensor], Tensor]) -> tuple[Tensor, Tensor]:
+    def _walk(
+        self, n: int, steps: int, choose: Callable[[int, Tensor], Tensor]
+    ) -> tuple[Tensor, Tensor]:
         """Extend `n` sequences by the ids that `choose(step, log_probs)` picks.
 
-        On a CPU, sequences with the same prefix share a column of state while that pays.
+        Sequences with the same prefix may share a column of state while that pays.
         """
-        device = self.output.device
-        on_cpu = device.type == "cpu"
-        ids = torch.empty(self.max_length, n, dtype=torch.long, device=device)
+        device, batching = self.output.device, self.batching
+        ids = torch.empty(steps, n, dtype=torch.long, device=device)
         total = torch.zeros(n, dtype=torch.float64, device=device)
         running = torch.ones(n, dtype=torch.long, device=device)
-        column = torch.zeros_like(running) if on_cpu and n >= 512 else None
+        column = torch.zeros_like(running) if batching.shares_prefixes and n >= 512 else None
         previous = running.new_full((n if column is None else 1,), END)
         for layer in self.layers:
             layer.reset(len(previous))
-        for step in range(self.max_length):
+        for step in range(steps):
             log_probs = self._next_log_probs(step, previous)
             if column is not None:
                 log_probs = log_probs.gather(1, column.expand(len(log_probs), -1))
             previous = torch.mul(choose(step, log_probs), running, out=ids[step])
             total += log_probs.gather(0, previous[None])[0].mul_(running)
             running = previous.clamp(max=1)
-            if (on_cpu or (step + 1) % GPU_STEPS_BETWEEN_CHECKS == 0) and not running.sum():
+            if (step + 1) % batching.steps_between_end_checks == 0 and not running.sum():
                 break
             if column is not None:
                 column, previous = self._branch(column * running, previous)
@@ -142,7 +134,8 @@ class Stepper:
         for layer in self.layers[1:]:
             layer.input.copy_(hidden)
             hidden = layer.step()
-        return torch.addmm(self.output_bias[position], self.output, hidden).log_softmax(0)
+        bias = self.position_bias[position] + self.output_bias
+        return torch.addmm(bias[:, None], self.output, hidden).log_softmax(0)
 
 
 def _categorical(log_probs: Tensor, generator: torch.Generator) -> Tensor:

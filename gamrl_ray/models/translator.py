@@ -97,7 +97,7 @@ class Translator(nn.Module):
         inputs, targets, counted = (each.T for each in outputs.teacher_forcing())
         if sampled:
             counted = counted & (
-                torch.arange(counted.shape[1]).to(self.device) < context.cap[:, None]
+                torch.arange(counted.shape[1], device=self.device) < context.cap[:, None]
             )
         queries, _ = self.decoder(self._embed(inputs), self._first_state(context))
         log_probs = self._logits(self._attend(context, queries)[counted]).log_softmax(1)

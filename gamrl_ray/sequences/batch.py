@@ -1,7 +1,6 @@
-"""Padded batches, and the one place that knows how padding and the end token are numbered."""
+"""Padded batches, and the one place that knows how tokens are numbered and packed."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -13,13 +12,22 @@ PAD = -1
 # A network sees "ids": each token plus one. Padding then turns into id 0, the end token, which
 # also serves as the first input.
 END = 0
+# These bound memory when sequences are long: the tokens in a piece that is worked on at once, in
+# a sample that is kept, and in a round's draws.
+PIECE_TOKENS, KEPT_TOKENS, DRAWN_TOKENS = 4_000_000, 20_000_000, 50_000_000
 
 
-@dataclass(frozen=True, eq=False)
+def packed_type(symbols: int) -> torch.dtype:
+    """The smallest type that holds a vocabulary's tokens."""
+    return next(x for x in (torch.int8, torch.int16, torch.int32) if symbols < torch.iinfo(x).max)
+
+
 class Batch:
     """Sequences as `tokens[sequence, position]`: indices into the vocabulary, padded with -1."""
 
-    tokens: Tensor
+    def __init__(self, tokens: Tensor) -> None:
+        # In any integer type, so that large samples can be small.
+        self.packed = tokens
 
     @classmethod
     def of(cls, rows: Sequence[Sequence[int]]) -> "Batch":
@@ -36,48 +44,63 @@ class Batch:
     @classmethod
     def concat(cls, batches: Sequence["Batch"]) -> "Batch":
         width = max(batch.width for batch in batches)
-        return cls(torch.cat([batch.padded_to(width).tokens for batch in batches]))
+        return cls(torch.cat([batch.padded_to(width).packed for batch in batches]))
 
     def __len__(self) -> int:
-        return len(self.tokens)
+        return len(self.packed)
 
     def __getitem__(self, rows: Tensor | slice) -> "Batch":
-        return Batch(self.tokens[rows])
+        return Batch(self.packed[rows])
+
+    def __repr__(self) -> str:
+        return f"Batch(tokens={self.packed!r})"
+
+    @property
+    def tokens(self) -> Tensor:
+        """In int64, which can index a table."""
+        return self.packed.long()
 
     @property
     def width(self) -> int:
-        return self.tokens.shape[1]
+        return self.packed.shape[1]
 
     @property
     def device(self) -> torch.device:
-        return self.tokens.device
+        return self.packed.device
 
-    @cached_property
+    @property
     def mask(self) -> Tensor:
         """True at real tokens, False at padding."""
-        return self.tokens != PAD
+        return self.packed != PAD
 
     @cached_property
     def lengths(self) -> Tensor:
-        return self.mask.sum(1)
+        return torch.cat([piece.mask.sum(1) for piece in self.pieces()])
 
     def to(self, device: torch.device) -> "Batch":
-        return Batch(self.tokens.to(device))
+        return Batch(self.packed.to(device))
+
+    def pack(self, symbols: int) -> "Batch":
+        return Batch(self.packed.to(packed_type(symbols)))
 
     def padded_to(self, width: int) -> "Batch":
         """Padded, or cut, to exactly this width."""
         if width == self.width:
             return self
-        return Batch(pad(self.tokens, (0, width - self.width), value=PAD))
+        return Batch(pad(self.packed, (0, width - self.width), value=PAD))
 
     def trimmed(self) -> "Batch":
-        return Batch(self.tokens[:, : int(self.lengths.max()) if len(self) else 0])
+        return Batch(self.packed[:, : int(self.lengths.max()) if len(self) else 0])
 
     def chunks(self, size: int) -> Iterator["Batch"]:
         return (self[start : start + size] for start in range(0, max(len(self), 1), size))
 
+    def pieces(self, width: int = 0) -> Iterator["Batch"]:
+        """Chunks that are small enough to unpack, even when padded to `width`."""
+        return self.chunks(max(1, PIECE_TOKENS // max(self.width, width, 1)))
+
     def rows(self) -> list[list[int]]:
-        padded, lengths = self.tokens.tolist(), self.lengths.tolist()
+        padded, lengths = self.packed.tolist(), self.lengths.tolist()
         return [row[:length] for row, length in zip(padded, lengths, strict=True)]
 
     def teacher_forcing(self) -> tuple[Tensor, Tensor, Tensor]:

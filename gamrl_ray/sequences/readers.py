@@ -5,8 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from Bio.SeqIO.FastaIO import SimpleFastaParser
-
 from gamrl_ray.errors import require
 from gamrl_ray.options import argument, option
 from gamrl_ray.sequences.delimited import read_column
@@ -35,7 +33,7 @@ class Reading:
 
 def read_sequences(source: Source, keep_blank: bool = False) -> Reading:
     """With `keep_blank`, a blank line in a file of lines is the empty sequence."""
-    path = Path(source.file)
+    path = Path(source.file).expanduser()
     if path.is_dir():
         files = (Source(path / name, source.column, source.format) for name in FOLDER_FILES)
         parts = [read_sequences(each).texts for each in files]
@@ -70,6 +68,9 @@ def _format_of(path: Path, lines: list[str], column: str | None) -> str:
 
 def _read_fasta(lines: list[str], path: Path) -> list[str]:
     """In upper case, since lower case only marks repeats."""
+    # Imported here, so that other formats work on a machine with PyTorch alone.
+    from Bio.SeqIO.FastaIO import SimpleFastaParser
+
     advice = "; if this is not FASTA, use --format lines"
     kept, header_lines = [], []
     for number, line in enumerate(map(str.strip, lines), 1):

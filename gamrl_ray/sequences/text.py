@@ -1,7 +1,7 @@
 """Reading a text file's lines."""
 
 import gzip
-import io
+import re
 import unicodedata
 import zlib
 from pathlib import Path
@@ -15,7 +15,7 @@ def read_lines(path: str | Path) -> list[str]:
     """UTF-8, gzipped if the name ends in .gz. Line `n` is at index `n - 1`, without its ending."""
     opener = gzip.open if Path(path).suffix.lower() == ".gz" else open
     try:
-        with opener(path, "rb") as file:
+        with opener(Path(path).expanduser(), "rb") as file:
             content = file.read(MAX_BYTES + 1)
     except (OSError, EOFError, zlib.error) as error:
         raise UserError(f"cannot read {path}: {getattr(error, 'strerror', 0) or error}") from None
@@ -26,7 +26,9 @@ def read_lines(path: str | Path) -> list[str]:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise UserError(f"{path}, line {line}: not UTF-8 text; save the file as UTF-8") from None
     require("\0" not in text, f"{path} holds NUL bytes; save the file as UTF-8 text")
-    return [line.rstrip("\n") for line in io.StringIO(composed(text), newline=None)]
+    del content
+    lines = re.split(r"\r\n?|\n", composed(text))
+    return lines if lines[-1] else lines[:-1]
 
 
 def composed(text: str) -> str:

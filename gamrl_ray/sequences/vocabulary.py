@@ -1,6 +1,7 @@
 """The mapping between text and tokens."""
 
 from collections.abc import Iterable, Sequence
+from itertools import islice
 from typing import Literal
 
 from gamrl_ray.errors import UserError, require
@@ -51,8 +52,12 @@ class Vocabulary:
             raise UserError(f"the token {unknown} is not in the vocabulary") from None
 
     def encode(self, texts: Iterable[str]) -> Batch:
-        return Batch.of([self.tokens_of(text) for text in texts])
+        pieces, remaining = [Batch.of([]).pack(len(self))], iter(texts)
+        while rows := [self.tokens_of(text) for text in islice(remaining, 500)]:
+            pieces.append(Batch.of(rows).pack(len(self)))
+        return Batch.concat(pieces)
 
     def decode(self, batch: Batch) -> list[str]:
         join = (" " if self.unit == "words" else "").join
-        return [join([self.symbols[token] for token in row]) for row in batch.rows()]
+        rows = (row for piece in batch.pieces() for row in piece.rows())
+        return [join([self.symbols[token] for token in row]) for row in rows]

@@ -6,6 +6,7 @@ import os
 import secrets
 import site
 import socket
+import sys
 import tempfile
 import time
 from collections.abc import Iterator, Mapping
@@ -24,6 +25,9 @@ from gamrl_ray.errors import UserError, require
 from gamrl_ray.sweep.settings import GPU_SHARE
 
 BOOTSTRAP = "ray_bootstrap_config.yaml"
+# Ray adds up to 68 bytes to its temporary folder, and a socket's path has room for 107, or on
+# macOS for 103.
+LONGEST_FOLDER = 107 - 68 if sys.platform == "linux" else 103 - 68
 Resources = Mapping[str, float]
 QUIET = {"RAY_SCHEDULER_EVENTS": "0", "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}
 LOCAL = {
@@ -77,6 +81,7 @@ def ray_session(address: str | None, user_modules: list[ModuleType]) -> Iterator
             arguments: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.CRITICAL}
             if address is None:
                 stack.enter_context(_calling_nobody())
+                stack.enter_context(environment({"RAY_TMPDIR": _socket_folder()}))
                 arguments["include_dashboard"] = False
             elif user_modules:
                 arguments["runtime_env"] = {"py_modules": user_modules}
@@ -87,6 +92,15 @@ def ray_session(address: str | None, user_modules: list[ModuleType]) -> Iterator
                 raise UserError(f"cannot join Ray: {str(error).splitlines()[0]}") from None
         logger.setLevel(logging.CRITICAL)
         yield
+
+
+def _socket_folder() -> str:
+    chosen = os.environ.get("RAY_TMPDIR")
+    folder = chosen or tempfile.gettempdir()
+    if len(os.fsencode(folder)) <= LONGEST_FOLDER:
+        return folder
+    require(not chosen, f"RAY_TMPDIR is too long for Ray's sockets: {LONGEST_FOLDER} bytes at most")
+    return "/tmp"
 
 
 @contextmanager
@@ -131,6 +145,7 @@ class Capacity:
         has_gpu = any(node.get("GPU") for node in self._startable + self._live())
         default = GPU_SHARE if has_gpu and uses_gpu else 0.0
         self.gpus_per_trial = default if gpus_per_trial is None else gpus_per_trial
+        self.gpus_were_asked_for = bool(gpus_per_trial)
         wanted = f" and --gpus-per-trial {self.gpus_per_trial:g}" if self.gpus_per_trial else ""
         require(
             self.slots(),

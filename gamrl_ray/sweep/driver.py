@@ -7,6 +7,7 @@ from typing import Any
 
 from gamrl_ray.console import errors, say
 from gamrl_ray.folder import SweepFolder
+from gamrl_ray.options import build
 from gamrl_ray.plan import Plan
 from gamrl_ray.records import Record
 from gamrl_ray.report.publish import write_report
@@ -37,7 +38,7 @@ class SweepResult:
 
 def run_sweep(task: Task, **settings: Any) -> SweepResult:
     """Run or carry on a sweep and write its tables. Takes the flags of `gamrl sweep` by name."""
-    asked = SweepSettings(**settings)
+    asked = build(SweepSettings, settings)
     folder = SweepFolder(asked.out or RESULTS / task.name)
 
     def stored_plan() -> Plan | None:
@@ -45,6 +46,8 @@ def run_sweep(task: Task, **settings: Any) -> SweepResult:
 
     # Bad input is refused before the folder is made. Under the lock, the plan is made for good.
     make_plan(task, asked, stored_plan(), lambda message: None)
+    for caution in task.cautions():
+        say(f"warning: {caution}")
     address = find_cluster(asked.address)
     with closing(Tracker(folder, asked.wandb_mode, asked.wandb)) as tracker, folder.locked():
         stored = stored_plan()

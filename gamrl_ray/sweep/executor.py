@@ -10,6 +10,7 @@ from ray import tune
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
+from gamrl_ray.console import say
 from gamrl_ray.errors import UserError
 from gamrl_ray.records import Replicate, Setting
 from gamrl_ray.storage import Bundle, Json
@@ -41,6 +42,7 @@ class Executor:
         self.jobs: dict[str, Job] = {}
         self.started: dict[str, float] = {}
         self.error: UserError | None = None
+        self.said: set[str] = set()
 
     def run(self) -> None:
         with environment(TUNE_ENVIRONMENT), tempfile.TemporaryDirectory() as scratch:
@@ -78,6 +80,8 @@ class Executor:
         return self.prepared[replicate]
 
     def receive(self, trial_id: str, parcel: Parcel) -> None:
+        if parcel.no_gpu:
+            self._report_missing_gpu(parcel.no_gpu)
         job = self.jobs.get(trial_id)
         if job is None or self.error:
             return
@@ -95,6 +99,14 @@ class Executor:
                 self.watch(job.setting, parcel.points)
         except UserError as error:  # Tune would wrap it in a traceback if it were raised here.
             self.error = error
+
+    def _report_missing_gpu(self, message: str) -> None:
+        advice = "install PyTorch's CUDA build there, or give --gpus-per-trial 0"
+        if self.capacity.gpus_were_asked_for:
+            self.error = UserError(f"{message}: {advice}")
+        elif message not in self.said:
+            self.said.add(message)
+            say(f"warning: {message}, so its trials run on the CPU: {advice}")
 
     def lose(self, trial_id: str, cause: str) -> None:
         seconds = time.monotonic() - self.started.get(trial_id, time.monotonic())

@@ -90,8 +90,11 @@ def _budgets(
 
 def _check_comparable(task: Task, asked: SweepSettings, stored: Plan) -> None:
     options = json.loads(json.dumps(task.identity()))
-    pairs: dict[str, tuple[object, object]] = {"the task": (stored.task, task.name)}
-    pairs |= {task.describe(name): (stored.options.get(name), new) for name, new in options.items()}
+    pairs: dict[str, tuple[object, ...]] = {"the task": (stored.task, task.name)}
+    for name in stored.options | options:
+        pairs[task.describe(name)] = tuple(
+            x.get(name, "its default") for x in (stored.options, options)
+        )
     pairs["the task's id"] = (stored.task_id, task.id)
     for name in ("tuning_seeds", "search_batch"):
         pairs[flag(name)] = (getattr(stored, name), getattr(asked, name) or getattr(stored, name))

@@ -22,7 +22,7 @@ class SweepSettings:
     sizes: tuple[int, ...] = option((), "sizes of the training data", least=1)
     algorithms: tuple[str, ...] = option((), "the algorithms to compare")
     tuning_seeds: int | None = option(
-        None, f"seeds that the search sees; {TUNING_SEEDS} by default", least=1
+        None, f"seeds that the search sees; {TUNING_SEEDS} by default", least=1, most=1000
     )
     eval_seeds: int | None = option(
         None, f"other seeds, which the tables use; {EVAL_SEEDS} by default", least=1

@@ -3,12 +3,14 @@
 import faulthandler
 import functools
 import os
+import platform
 import queue
 import sys
 import threading
 import time
 import traceback
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from importlib.metadata import version
 from typing import Any
 
 import ray
@@ -19,7 +21,7 @@ from gamrl_ray.records import Record
 from gamrl_ray.storage import Bundle, Json
 from gamrl_ray.sweep.scheduler import Failure, Job
 from gamrl_ray.tasks.base import Task
-from gamrl_ray.tasks.running import Pruned, choose_device, cpu_threads, prepare, run_setting
+from gamrl_ray.tasks.running import Pruned, choose_device, prepare, run_conditions, run_setting
 
 REPORT_SECONDS = 1.0
 # How long past its timeout a trial may hold the interpreter's lock before its process is ended.
@@ -43,6 +45,8 @@ class Parcel:
     record: Record | None = None
     bundle: Bundle | None = None
     failure: Failure | None = None
+    # Set where the job has a share of a GPU that PyTorch cannot see.
+    no_gpu: str | None = None
 
 
 @functools.lru_cache(maxsize=1)
@@ -57,10 +61,11 @@ class _Work:
         self.order, self.started, self.ended = order, time.monotonic(), threading.Event()
         self.curve: list[dict[str, float | None]] = []
         self.outcome, self.points_sent = Parcel(), 0
+        self.no_gpu: str | None = None
 
     def run(self) -> None:
         try:
-            with cpu_threads(1):
+            with run_conditions():
                 self.outcome = self._outcome()
         except BaseException as error:
             failure = Failure(traceback.format_exc(), permanent=isinstance(error, UserError))
@@ -70,6 +75,9 @@ class _Work:
     def _outcome(self) -> Parcel:
         order, task = self.order, _fetch_task(self.order.task)
         device = choose_device("auto" if order.gpu else "cpu")
+        if order.gpu and device.type == "cpu":
+            where = f"PyTorch {version('torch')} on {platform.node()}"
+            self.no_gpu = f"Ray reserved a GPU, but {where} finds none"
         if order.job.setting is None or order.prepared is None:
             return Parcel(bundle=prepare(task, order.job.replicate, device))
         setting = order.job.setting
@@ -125,9 +133,9 @@ class Worker(tune.Trainable):
         work = self.work
         if work.ended.wait(REPORT_SECONDS):
             faulthandler.cancel_dump_traceback_later()
-            return {"parcel": work.outcome, "done": True}
+            return {"parcel": replace(work.outcome, no_gpu=work.no_gpu), "done": True}
         self.hung = bool(order.timeout and time.monotonic() - work.started > order.timeout)
         points = work.curve[work.points_sent :]
         work.points_sent += len(points)
         failure = self.runner.hang(order.timeout) if self.hung else None
-        return {"parcel": Parcel(points, failure=failure)}
+        return {"parcel": Parcel(points, failure=failure, no_gpu=work.no_gpu)}

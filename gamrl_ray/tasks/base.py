@@ -35,6 +35,8 @@ class Task(ABC):
     # The default setting of each algorithm.
     ALGORITHMS: ClassVar[Mapping[str, Tunable]]
     uses_gpu: ClassVar[bool] = True
+    # Options that stored sweeps may predate. At their defaults they stay out of the task's id.
+    added_options: ClassVar[tuple[str, ...]] = ()
 
     def __post_init__(self) -> None:
         check_options(self)
@@ -68,6 +70,10 @@ class Task(ABC):
     def check(self, size: int, algorithm: Any) -> None:
         """Refuse a size or an algorithm that cannot work, before anything starts."""
 
+    def cautions(self) -> list[str]:
+        """Warnings about the task itself. They are shown before anything starts, and recorded."""
+        return []
+
     def variants(self) -> tuple[str, ...]:
         """Versions of the problem, such as motifs, that a sweep averages over."""
         return ("",)
@@ -80,7 +86,11 @@ class Task(ABC):
 
     def identity(self) -> Json:
         """Everything that results depend on: contents and fingerprints, not paths and names."""
-        return {each.name: getattr(self, each.name) for each in fields(self)}
+        return {
+            each.name: getattr(self, each.name)
+            for each in fields(self)
+            if each.name not in self.added_options or getattr(self, each.name) != each.default
+        }
 
     def describe(self, name: str) -> str:
         """What to call an entry of `identity` in a message."""

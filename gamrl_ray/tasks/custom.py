@@ -13,9 +13,10 @@ from gamrl_ray.algorithms.base import Algorithm, OffPolicy
 from gamrl_ray.algorithms.dpg_off import DpgOff
 from gamrl_ray.algorithms.problem import Problem, Schedule, Traits
 from gamrl_ray.algorithms.training import Training
-from gamrl_ray.energy.checked import CheckedEnergy, CheckedPrior
+from gamrl_ray.energy.checked import CheckedEnergy, CheckedPrior, DeviceName, Placement
 from gamrl_ray.energy.features import function_of, measure_all, parse_feature
-from gamrl_ray.energy.reference import Reference
+from gamrl_ray.energy.pool import Pool
+from gamrl_ray.energy.reference import STEERING_SIZE, Reference
 from gamrl_ray.errors import require
 from gamrl_ray.layout import Layout, Panel, Quantity
 from gamrl_ray.models.likelihood import fit_to_convergence
@@ -33,7 +34,7 @@ from gamrl_ray.tasks.stored_energy import restore_reference
 from gamrl_ray.tasks.user_code import fingerprint, modules_of
 
 REFERENCE_ESS, FEWEST_DRAWS, MOST_DRAWS = 5000, 48_000, 240_000
-YARDSTICK_SIZE, PILOT_ROUNDS, MAX_HIDDEN = 1000, 30, 2048
+PILOT_ROUNDS, MAX_HIDDEN = 30, 2048
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,8 @@ class EnergyTask(matching.MatchingTask):
     path: Callable[[Batch, float], Any] | None = None
     # Specs of features whose moments are reported.
     feature: tuple[str, ...] = ()
+    # Where your functions take their batches. With "cuda", a driver needs no GPU of its own.
+    function_device: DeviceName = "auto"
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -66,7 +69,16 @@ class EnergyTask(matching.MatchingTask):
         check_dimensions(len(self.vocabulary), self.max_length)
 
     def _checked(self, function: Callable[..., Any]) -> CheckedEnergy:
-        return CheckedEnergy(function, self.min_length, self.max_length)
+        placement = Placement(self.function_device)
+        return CheckedEnergy(function, self.min_length, self.max_length, placement)
+
+    def _checked_prior(self, prior: Sampler) -> CheckedPrior:
+        placement = Placement(self.function_device)
+        return CheckedPrior(prior, len(self.vocabulary), self.max_length, placement)
+
+    def _probed(self, function: Callable[..., torch.Tensor], *beta: float) -> list[float]:
+        """Its values on a fixed batch, unless it needs a GPU, which the driver may lack."""
+        return [] if self.function_device == "cuda" else function(self._probe, *beta).tolist()
 
     @cached_property
     def _probe(self) -> Batch:
@@ -76,20 +88,18 @@ class EnergyTask(matching.MatchingTask):
         return Batch(tokens.masked_fill(torch.arange(shape[1]) >= lengths, PAD))
 
     def identity(self) -> Json:
-        probe = self._probe
-        values = self._checked(self.log_energy)(probe)
-        code = {"log_energy": fingerprint(self.log_energy, values.tolist())}
+        values = self._probed(self._checked(self.log_energy))
+        code = {"log_energy": fingerprint(self.log_energy, values)}
         if self.path:
-            code["path"] = fingerprint(self.path, self._checked(self.path)(probe, 1.0).tolist())
+            code["path"] = fingerprint(self.path, self._probed(self._checked(self.path), 1.0))
         if self.prior is not None:
-            values = CheckedPrior(self.prior, self.max_length).log_prob(probe)
-            code["prior"] = fingerprint(self.prior, values.tolist())
+            values = self._probed(self._checked_prior(self.prior).log_prob)
+            code["prior"] = fingerprint(self.prior, values)
         for spec in self.feature:
-            values = measure_all([parse_feature(spec, self.vocabulary)], probe)[:, 0]
-            code[spec] = fingerprint(function_of(spec), values.tolist())
-        options = {
-            k: v for k, v in super().identity().items() if k not in ("log_energy", "path", "prior")
-        }
+            values = measure_all([parse_feature(spec, self.vocabulary)], self._probe)[:, 0].tolist()
+            code[spec] = fingerprint(function_of(spec), values)
+        apart = "log_energy", "path", "prior", "function_device"
+        options = {k: v for k, v in super().identity().items() if k not in apart}
         return options | {
             "vocabulary": [self.vocabulary.unit, *self.vocabulary.symbols],
             "code": code,
@@ -105,7 +115,7 @@ class EnergyTask(matching.MatchingTask):
         return Schedule(max_updates=20_000 if self.path else 4000, patience=4, tolerance=0.003)
 
     def traits(self) -> Traits:
-        positive = bool(self._checked(self.log_energy)(self._probe).isfinite().all())
+        positive = -math.inf not in self._probed(self._checked(self.log_energy))
         return Traits(self.log_bound is not None, positive, fitted_to_data=False)
 
     def check(self, size: int, algorithm: Algorithm) -> None:
@@ -148,18 +158,25 @@ class EnergyTask(matching.MatchingTask):
         start = self._start(replicate, generator)
         start.store(bundle, "prior" if self.prior is None else "start")
         problem, sizes = self._problem(start), (REFERENCE_ESS, MOST_DRAWS)
-        reference = Reference.draw(problem.energy, start, *sizes, generator, FEWEST_DRAWS)
+        reference = Reference.draw(
+            problem.energy, start, *sizes, generator, FEWEST_DRAWS, self.max_length
+        )
         advice = "give a prior that finds some, or a path of easier energies"
         nothing = f"none of {MOST_DRAWS:,} samples has P(x) > 0: {advice}"
         require(reference.pool.ess or self.path, nothing)
-        if reference.pool.ess < YARDSTICK_SIZE:
+        if reference.pool.ess < STEERING_SIZE:
             pilot = self._pilot(problem, derive_seed(seed, "pilot"))
             pilot.store(bundle, "pilot")
             mixture = EvenMixture(start, pilot)
-            reference = Reference.draw(problem.energy, mixture, *sizes, generator, FEWEST_DRAWS)
+            reference = Reference.draw(
+                problem.energy, mixture, *sizes, generator, FEWEST_DRAWS, self.max_length
+            )
             require(reference.pool.ess, nothing)
         reference.store(bundle)
-        bundle.info["metrics"] = assess_shared(self.study(bundle, replicate, device), generator)
+        steering = reference.steering_sample(problem.energy, self.max_length, generator)
+        require(steering.ess, nothing)
+        steering.store(bundle, "steering")
+        assess_shared(self.study(bundle, replicate, device), bundle, generator)
         return bundle
 
     def _start(self, replicate: Replicate, generator: torch.Generator) -> Network:
@@ -169,7 +186,7 @@ class EnergyTask(matching.MatchingTask):
         network.to(generator.device).start_with_long_memory()
         if self.prior is None:
             return network.make_white_noise(self.min_length, self.max_length)
-        prior = CheckedPrior(self.prior, self.max_length)
+        prior = self._checked_prior(self.prior)
         data, validation = prior.sample(20_000, generator), prior.sample(1000, generator)
         network.start_from_lengths(data.lengths).scale_output(0.1)
         return fit_to_convergence(network, data, validation, replicate.seed, max_updates=1000)
@@ -189,7 +206,7 @@ class EnergyTask(matching.MatchingTask):
         energy = self._checked(self.log_energy)
         path = self._checked(self.path) if self.path else None
         if self.prior is not None:
-            prior = CheckedPrior(self.prior, self.max_length)
+            prior = self._checked_prior(self.prior)
             return Problem(energy, prior, start, None, log_bound=self.log_bound, path=path)
         lengths = self.max_length - self.min_length + 1
         rarest = self.max_length * math.log(len(self.vocabulary)) + math.log(lengths)
@@ -198,9 +215,7 @@ class EnergyTask(matching.MatchingTask):
 
     def study(self, prepared: Bundle, replicate: Replicate, device: torch.device) -> Study:
         start = Network.restore(prepared, "prior" if self.prior is None else "start", device)
-        reference = restore_reference(prepared, device)
-        yardstick = reference.pool.thinned_to(
-            YARDSTICK_SIZE, stream(replicate.seed, "yardstick", device)
-        )
+        reference = restore_reference(prepared, device, start)
+        yardstick = Pool.restore(prepared, "steering", device)
         features = {spec: parse_feature(spec, self.vocabulary) for spec in self.feature}
         return Study(replace(self._problem(start), yardstick=yardstick), reference, features)

@@ -15,7 +15,7 @@ from gamrl_ray.energy.fitting import Estimator
 from gamrl_ray.errors import UserError, require
 from gamrl_ray.layout import Layout, Panel, Quantity, Ratio
 from gamrl_ray.models.likelihood import fit_regularised
-from gamrl_ray.models.network import check_dimensions
+from gamrl_ray.models.network import MAX_HIDDEN, check_dimensions
 from gamrl_ray.options import option
 from gamrl_ray.records import Replicate
 from gamrl_ray.seeding import stream
@@ -44,7 +44,7 @@ class DataTask(matching.MatchingTask, Source):
     require: tuple[str, ...] = option((), "features that no sequence may have at 0")
     tokens: Unit = option("characters", "what a token is")
     split_seed: int = option(0, "seeds the validation and test splits")
-    hidden: int = option(64, "units in the LSTM", least=1)
+    hidden: int = option(64, "units in the LSTM", least=1, most=MAX_HIDDEN)
     estimator: Estimator = option("snis", "how the fit of λ estimates the GAM's moments")
 
     @cached_property
@@ -83,7 +83,9 @@ class DataTask(matching.MatchingTask, Source):
         require(specs or required, "give at least one --feature, --moment or --require")
         for spec in [*specs, *required]:
             parse_feature(spec, vocabulary)
-        return GamRecipe(vocabulary, specs, targets, required, self.estimator, 5000, 500_000)
+        return GamRecipe(
+            vocabulary, specs, targets, required, self.estimator, 5000, 500_000, self._longest
+        )
 
     @property
     def _specs(self) -> list[str]:
@@ -164,11 +166,12 @@ class DataTask(matching.MatchingTask, Source):
         prior = fit_regularised(*shape, data, validation, seed)
         generator = stream(seed, "weights", device)
         recipe.store(bundle, fitter.fit(prior, generator), generator)
-        bundle.info["metrics"] = assess_shared(self.study(bundle, replicate, device), generator)
+        del prior, data, validation, test  # the study restores its own
+        assess_shared(self.study(bundle, replicate, device), bundle, generator)
         return bundle
 
     def study(self, prepared: Bundle, replicate: Replicate, device: torch.device) -> Study:
-        return self._recipe.study(prepared, replicate.seed, device)
+        return self._recipe.study(prepared, device)
 
 
 def _parse_moment(text: str) -> tuple[str, float]:

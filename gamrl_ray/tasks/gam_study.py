@@ -9,7 +9,8 @@ from gamrl_ray.algorithms.problem import Problem
 from gamrl_ray.energy.features import measure_all, parse_feature
 from gamrl_ray.energy.fitting import Estimator, Fit, GamFitter
 from gamrl_ray.energy.gam import Gam
-from gamrl_ray.energy.reference import Reference
+from gamrl_ray.energy.pool import Pool
+from gamrl_ray.energy.reference import STEERING_SIZE, Reference
 from gamrl_ray.models.likelihood import checkpoints
 from gamrl_ray.models.network import Network
 from gamrl_ray.models.sampler import cross_entropy
@@ -18,9 +19,9 @@ from gamrl_ray.sequences.batch import Batch
 from gamrl_ray.sequences.vocabulary import Vocabulary
 from gamrl_ray.storage import Bundle
 from gamrl_ray.tasks.assessment import Study
+from gamrl_ray.tasks.misses import Goals
 from gamrl_ray.tasks.stored_energy import (
     restore_batch,
-    restore_gam,
     restore_reference,
     store_gam,
 )
@@ -39,7 +40,7 @@ class GamRecipe:
     estimator: Estimator
     target_ess: int
     max_draws: int
-    yardstick_size: int = 1000
+    max_length: int
 
     def fitter(self, data: Batch) -> GamFitter:
         features = {name: parse_feature(spec, self.vocabulary) for name, spec in self.specs.items()}
@@ -51,6 +52,8 @@ class GamRecipe:
             self.estimator,
             self.target_ess,
             self.max_draws,
+            max_length=self.max_length,
+            asked=frozenset(self.targets),
         )
 
     def store(self, bundle: Bundle, fit: Fit, generator: torch.Generator) -> None:
@@ -58,32 +61,39 @@ class GamRecipe:
         gam = fit.gam
         store_gam(bundle, gam, self.specs, self.required)
         sizes = self.target_ess, self.max_draws
-        Reference.draw(gam, gam.prior, *sizes, generator, fit.draws).store(bundle)
-        bundle.info["warnings"] += fit.warnings
+        reference = Reference.draw(gam, gam.prior, *sizes, generator, fit.draws, self.max_length)
+        reference.store(bundle)
+        reference.steering_sample(gam, self.max_length, generator).store(bundle, "steering")
+        bundle.info["warnings"] += fit.warnings.values()
+        bundle.info["unfitted"] = list(fit.warnings)
 
-    def study(self, bundle: Bundle, seed: int, device: torch.device) -> Study:
+    def study(self, bundle: Bundle, device: torch.device) -> Study:
         prior = Network.restore(bundle, "prior", device)
-        reference = restore_reference(bundle, device)
+        reference = restore_reference(bundle, device, prior)
         data, validation, test = (
             restore_batch(bundle, name, device) for name in ("data", "validation", "test")
         )
         fitter = self.fitter(data)
 
-        def pose(gam: Gam, start: Network, sample: Reference, coins: torch.Generator) -> Problem:
-            yardstick = sample.pool.thinned_to(self.yardstick_size, coins)
+        def pose(gam: Gam, start: Network, yardstick: Pool) -> Problem:
             log_bound = gam.log_bound(start.max_length)
             return Problem(gam, start, start, yardstick, validation, log_bound, None, data, refit)
 
         def refit(network: Network, coins: torch.Generator) -> Problem:
-            ess = min(self.target_ess, self.yardstick_size)
+            ess = min(self.target_ess, STEERING_SIZE)
             fit = replace(fitter, target_ess=ess).fit(network, coins)
-            sample = Reference.draw(fit.gam, network, ess, self.max_draws, coins, fit.draws)
-            return pose(fit.gam, network, sample, coins)
+            sizes = ess, self.max_draws
+            sample = Reference.draw(fit.gam, network, *sizes, coins, fit.draws, self.max_length)
+            return pose(fit.gam, network, sample.pool.thinned_to(STEERING_SIZE, coins))
 
-        gam = restore_gam(bundle, prior)
-        problem = pose(gam, prior, reference, stream(seed, "yardstick", device))
+        # Features come from the task, so a cache file never names code to run.
+        weights = tuple(bundle.info["energy"]["weights"][name] for name in fitter.features)
+        gam = Gam(prior, tuple(fitter.features.values()), weights, fitter.required)
+        problem = pose(gam, prior, Pool.restore(bundle, "steering", device))
         required = dict(zip(self.required, gam.required, strict=True))
-        return Study(problem, reference, fitter.features | required, data, test)
+        targets = dict(zip(fitter.features, fitter.targets, strict=True))
+        goals = Goals(targets, fitter.asked, self.required)
+        return Study(problem, reference, fitter.features | required, data, test, goals)
 
 
 def best_prior_for_gam(

@@ -7,8 +7,9 @@ import torch
 
 from gamrl_ray.algorithms import ALGORITHMS
 from gamrl_ray.algorithms.base import Algorithm
-from gamrl_ray.algorithms.problem import Schedule, Traits
+from gamrl_ray.algorithms.problem import Problem, Schedule, Traits
 from gamrl_ray.algorithms.training import Training
+from gamrl_ray.energy.reference import Reference
 from gamrl_ray.errors import require
 from gamrl_ray.layout import Layout, Panel, Quantity, Ratio
 from gamrl_ray.models.network import Network
@@ -17,7 +18,7 @@ from gamrl_ray.records import Point, Replicate
 from gamrl_ray.seeding import stream
 from gamrl_ray.sequences.vocabulary import Vocabulary
 from gamrl_ray.storage import Bundle, Json
-from gamrl_ray.tasks.assessment import Study, assess_policy
+from gamrl_ray.tasks.assessment import SAMPLES, Study, assess_policy, divergence
 from gamrl_ray.tasks.base import Outcome, Report, Task, exhibit
 
 VALIDATION_CE = Quantity("validation CE", "ce_validation")
@@ -34,7 +35,9 @@ class MatchingTask(Task):
     ALGORITHMS = ALGORITHMS
 
     max_updates: int | None = option(None, "cap on a policy's updates", least=1)
-    batch_size: int | None = option(None, "sequences in each of a policy's updates", least=1)
+    batch_size: int | None = option(
+        None, "sequences in each of a policy's updates", least=1, most=10**6
+    )
 
     @abstractmethod
     def traits(self) -> Traits: ...
@@ -77,28 +80,54 @@ class MatchingTask(Task):
         study = self.study(prepared, replicate, device)
         training = Training(study.problem, self.schedule(), algorithm.lr, replicate.seed, report)
         algorithm.train(training)
+        if algorithm.aims_at_target:
+            training.return_to_best()
         policy, generator = training.average, stream(replicate.seed, "evaluation", device)
         assessed, warnings = assess_policy(study, policy, generator)
         metrics = prepared.info["metrics"] | training.state() | assessed
         if training.retargeted:
             del metrics["kl"], metrics["tvd"]
+            metrics["kl_own_target"] = _kl_afresh(training.problem, policy, generator)
         metrics |= self.extra_metrics(policy, replicate, generator)
-        if not training.updates:
-            warnings.append("no sample had any weight, so the policy was never updated")
-        elif training.annealing:
-            warnings.append("training ended on an easier energy: raise --max-updates")
-        elif metrics.get("kl", 0) > metrics["kl_prior"] + NOTICEABLE_KL:
-            warnings.append(
-                "by KL, the policy is further from p than the prior is: try a lower --lr or a "
-                "higher --batch-size"
-            )
-        model = prepared.without("data", "validation", "test")
+        warnings += _training_warnings(training, metrics, is_off=bool(warnings))
+        model = prepared.without("data", "validation", "test", "steering")
         policy.store(model, "policy")
         texts = stored_vocabulary(model).decode(policy.sample(5, generator))
         exhibits = [exhibit("Samples of π", ["sequence"], [[text] for text in texts])]
         if study.features:
             exhibits.append(_moments_exhibit(list(study.features), prepared.info, metrics))
         return Outcome(metrics, model, exhibits, prepared.info["warnings"] + warnings)
+
+
+def _kl_afresh(problem: Problem, policy: Network, generator: torch.Generator) -> float:
+    """KL from a target that training has moved, on samples that did not steer it."""
+    assert problem.yardstick is not None
+    draws, energy = problem.yardstick.draws, problem.energy
+    fresh = Reference.draw(
+        energy, problem.prior, SAMPLES, draws, generator, draws, policy.max_length
+    )
+    return divergence(fresh, energy, policy, generator)
+
+
+def _training_warnings(training: Training, metrics: Point, is_off: bool) -> list[str]:
+    if not training.updates:
+        return ["no sample had any weight, so the policy was never updated"]
+    if training.annealing:
+        return ["training ended on an easier energy: raise --max-updates"]
+    warnings, schedule = [], training.schedule
+    # A rate that falls linearly always runs to the cap, which is only news if the policy is off.
+    if training.reached_cap and (is_off or not schedule.linear_decay):
+        warnings.append(
+            f"the cap of {schedule.max_updates} updates ended the run: raise --max-updates"
+        )
+    advice = "try a lower --lr or a higher --batch-size"
+    if training.kept_step == 0:
+        warnings.append(
+            f"training only led further from p than the prior is, so π is its start: {advice}"
+        )
+    elif metrics.get("kl", 0) > metrics["kl_prior"] + NOTICEABLE_KL:
+        warnings.append(f"by KL, the policy is further from p than the prior is: {advice}")
+    return warnings
 
 
 def check_tokens(size: int, length: int) -> None:
@@ -137,7 +166,9 @@ def layout(
 
 def new_bundle(vocabulary: Vocabulary) -> Bundle:
     stored = {"symbols": list(vocabulary.symbols), "unit": vocabulary.unit}
-    return Bundle({"kind": "sequences", "vocabulary": stored, "warnings": []})
+    return Bundle(
+        {"kind": "sequences", "vocabulary": stored, "metrics": {}, "warnings": [], "unfitted": []}
+    )
 
 
 def stored_vocabulary(bundle: Bundle) -> Vocabulary:

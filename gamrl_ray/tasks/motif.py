@@ -37,6 +37,7 @@ from gamrl_ray.tasks.matching import (
     check_tokens,
     new_bundle,
 )
+from gamrl_ray.tasks.misses import Goals
 from gamrl_ray.tasks.motif_layout import motif_layout
 
 BITS = Vocabulary("01")
@@ -81,6 +82,10 @@ class MotifTask(MatchingTask):
     @property
     def _preset(self) -> presets.Preset:
         return presets.PRESETS[self.preset]
+
+    @property
+    def _cap(self) -> int:
+        return math.ceil(4 / 3 * self.length)
 
     def variants(self) -> tuple[str, ...]:
         return self.motif
@@ -128,7 +133,9 @@ class MotifTask(MatchingTask):
     def _recipe(self, replicate: Replicate) -> GamRecipe:
         specs, preset = presets.feature_specs(replicate.variant), self._preset
         chosen = {name: specs[name] for name in self.feature}
-        return GamRecipe(BITS, chosen, {}, (), self.estimator, preset.target_ess, preset.max_draws)
+        return GamRecipe(
+            BITS, chosen, {}, (), self.estimator, preset.target_ess, preset.max_draws, self._cap
+        )
 
     def prepare(self, replicate: Replicate, device: torch.device) -> Bundle:
         process, seed, bundle = self._process(replicate), replicate.seed, new_bundle(BITS)
@@ -141,8 +148,7 @@ class MotifTask(MatchingTask):
             name: process.sample(n, stream(seed, name)).to(device) for name, n in sizes.items()
         }
         stored.store_batches(bundle, **splits)
-        cap = math.ceil(4 / 3 * self.length)
-        network = Network(len(BITS), cap, self._preset.architecture, seed).to(device)
+        network = Network(len(BITS), self._cap, self._preset.architecture, seed).to(device)
         generator = stream(seed, "energy", device)
         if self.energy == "exact":
             models = {"prior": network.make_white_noise(self.length, self.length)}
@@ -153,14 +159,14 @@ class MotifTask(MatchingTask):
         else:
             models = self._fit_gam(bundle, network, splits["data"], splits["validation"], replicate)
         study, test = self.study(bundle, replicate, device), splits["test"]
-        metrics, pool = assess_shared(study, generator), study.reference.pool
+        assess_shared(study, bundle, generator)
+        metrics, pool = bundle.info["metrics"], study.reference.pool
         for name, model in models.items():
             metrics[f"ce_{name}"] = cross_entropy(model.log_prob(test), test)
             metrics[f"freq_{name}"] = self._frequency(model, replicate, generator)
         metrics["entropy"] = process.entropy() / (self.length + 1)
         metrics["freq_truth"] = self.motif_share
         metrics["freq_ebm"] = float(pool.expect(process.has_motif(pool.batch)))
-        bundle.info.setdefault("metrics", {}).update(metrics)
         return bundle
 
     def _fit_gam(
@@ -172,7 +178,7 @@ class MotifTask(MatchingTask):
         if self.preset == "scarce":
             fitter, start = replace(fitter, ridge_data=validation), start.scale_output(0.1)
             updates, prior = best_prior_for_gam(start, data, validation, fitter, seed)
-            bundle.info["metrics"] = {"gam_prior_updates": updates}
+            bundle.info["metrics"]["gam_prior_updates"] = updates
             shape = start.symbols, start.max_length, start.architecture.hidden
             models = {"prior": fit_regularised(*shape, data, validation, seed), "gam_prior": prior}
         else:
@@ -190,7 +196,9 @@ class MotifTask(MatchingTask):
         process = self._process(replicate)
         watched = {"freq_policy": process.has_motif}
         if self.energy == "gam":
-            study = self._recipe(replicate).study(prepared, replicate.seed, device)
+            study = self._recipe(replicate).study(prepared, device)
+            if self.preset == "scarce":  # whose ridges miss D's moments on purpose
+                study = replace(study, goals=Goals())
             return replace(study, problem=replace(study.problem, watched=watched))
         noise = Network.restore(prepared, "prior", device)
         validation = stored.restore_batch(prepared, "validation", device)

@@ -6,8 +6,7 @@ import resource
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import asdict
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
@@ -17,6 +16,7 @@ import torch
 
 from gamrl_ray.errors import DivergedError, UserError, require
 from gamrl_ray.folder import SweepFolder
+from gamrl_ray.models.devices import choose_device, run_conditions
 from gamrl_ray.records import Point, Record, Replicate, Setting, finite
 from gamrl_ray.storage import Bundle, Json, read_json, write_json
 from gamrl_ray.tasks.base import Task
@@ -27,26 +27,6 @@ Watcher = Callable[[dict[str, float | None]], None]
 
 class Pruned(Exception):
     """Raised by a watcher to stop a hopeless run."""
-
-
-def choose_device(name: str = "auto") -> torch.device:
-    if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
-    require(name in ("cpu", "cuda"), f"--device must be auto, cpu or cuda, not {name!r}")
-    require(name == "cpu" or torch.cuda.is_available(), "--device cuda: PyTorch finds no GPU")
-    return torch.device(name)
-
-
-@contextmanager
-def cpu_threads(count: int) -> Iterator[None]:
-    """Sums are rounded differently with another number of threads, so runs fix it."""
-    require(count >= 1, f"--threads must be at least 1, not {count}")
-    before = torch.get_num_threads()
-    torch.set_num_threads(count)
-    try:
-        yield
-    finally:
-        torch.set_num_threads(before)
 
 
 @functools.cache
@@ -98,7 +78,7 @@ def run_setting(
     try:
         outcome = task.run(prepared, setting.replicate, algorithm, report, device)
         record.metrics, model = finite(outcome.metrics), outcome.model
-        record.exhibits, record.warnings = outcome.exhibits, outcome.warnings
+        record.exhibits, record.warnings = outcome.exhibits, task.cautions() + outcome.warnings
         objective = task.layout().objective
         if record.metrics[objective.metric] is None:
             raise DivergedError(f"{objective.label} is not finite")
@@ -131,9 +111,10 @@ def run_alone(
     require(len(variants) == 1, f"a single run takes one of {', '.join(variants)}; sweep several")
     setting = Setting(size, algorithm, seed, asdict(config), variants[0])
     if out is not None:
-        _check_destination(Path(out), setting.run_id(task.id))
+        out = Path(out).expanduser()
+        _check_destination(out, setting.run_id(task.id))
     chosen = choose_device(device)
-    with cpu_threads(threads):
+    with run_conditions(threads):
         prepared = prepare(task, setting.replicate, chosen)
         record, model = run_setting(task, setting, prepared, chosen, watch)
     if out is not None:

@@ -5,7 +5,7 @@ from dataclasses import asdict
 import torch
 
 from gamrl_ray.energy.checked import CheckedEnergy
-from gamrl_ray.energy.features import parse_feature
+from gamrl_ray.energy.features import names_a_function, parse_feature
 from gamrl_ray.energy.gam import Gam
 from gamrl_ray.energy.pool import LogEnergy
 from gamrl_ray.energy.process import MotifProcess
@@ -20,11 +20,11 @@ from gamrl_ray.tasks.matching import stored_vocabulary
 
 def store_batches(bundle: Bundle, **batches: Batch) -> None:
     for name, batch in batches.items():
-        bundle.add(name, {"tokens": batch.tokens.short().cpu().numpy()})
+        bundle.add(name, {"tokens": batch.packed.cpu().numpy()})
 
 
 def restore_batch(bundle: Bundle, name: str, device: torch.device) -> Batch:
-    return Batch(torch.tensor(bundle.group(name)["tokens"], device=device).long())
+    return Batch(torch.tensor(bundle.group(name)["tokens"], device=device))
 
 
 def store_gam(bundle: Bundle, gam: Gam, specs: dict[str, str], required: tuple[str, ...]) -> None:
@@ -52,6 +52,13 @@ def restore_gam(bundle: Bundle, prior: Network) -> Gam:
     )
 
 
+def named_code(bundle: Bundle) -> list[str]:
+    """The functions that restoring the energy would import."""
+    stored = bundle.info["energy"]
+    specs = [*stored.get("features", {}).values(), *stored.get("required", [])]
+    return list(dict.fromkeys(filter(names_a_function, specs)))
+
+
 def restore_energy(bundle: Bundle, device: torch.device, function: LogEnergy | None) -> LogEnergy:
     """`function` is the user's own energy, which a bundle cannot hold."""
     stored = bundle.info["energy"]
@@ -76,12 +83,16 @@ def restore_energy(bundle: Bundle, device: torch.device, function: LogEnergy | N
     return energy
 
 
-def restore_reference(bundle: Bundle, device: torch.device) -> Reference:
+def restore_reference(
+    bundle: Bundle, device: torch.device, start: Network | None = None
+) -> Reference:
+    """`start` is the stored first network, if the caller has it already."""
     proposal: Sampler
     if bundle.info["energy"]["kind"] == "process":
         proposal = MotifProcess(**bundle.info["energy"]["process"])
     else:
-        proposal = Network.restore(bundle, "start" if "start" in bundle.info else "prior", device)
+        name = "start" if "start" in bundle.info else "prior"
+        proposal = start or Network.restore(bundle, name, device)
     if "pilot" in bundle.info:
         proposal = EvenMixture(proposal, Network.restore(bundle, "pilot", device))
     return Reference.restore(bundle, proposal, device)

@@ -57,14 +57,14 @@ def test_an_impossible_requirement_is_refused(generator):
 
 def test_a_feature_that_the_prior_never_shows_is_left_out_and_named(generator):
     fit = fitter({"contains:" + "1" * 9: 0.5, "starts:1": 0.7}).fit(PRIOR, generator)
-    assert "never produces contains:111111111" in fit.warnings[0]
+    assert "never produces contains:111111111" in fit.warnings["contains:111111111"]
     assert fit.gam.weights[0] == 0
     assert exact_moments(fit.gam)[1] == pytest.approx(0.7, abs=0.02)
 
 
 @pytest.mark.parametrize("targets", [{"length": 20.0}, {"starts:1": 0.9, "starts:0": 0.9}])
 def test_a_target_that_cannot_be_met_is_named(targets, generator):
-    assert "cannot be met" in fitter(targets).fit(PRIOR, generator).warnings[0]
+    assert "cannot be met" in fitter(targets).fit(PRIOR, generator).warnings.popitem()[1]
 
 
 def test_validation_data_tames_a_feature_that_is_constant_by_chance(generator):

@@ -1,17 +1,21 @@
 import math
+from dataclasses import replace
 
 import pytest
 import torch
 
+from gamrl_ray.models import devices
+from gamrl_ray.models.devices import CPU_BATCHING, GPU_BATCHING
 from gamrl_ray.models.likelihood import fit_as_published, fit_to_convergence
 from gamrl_ray.models.network import Architecture, Network
 from gamrl_ray.models.sampler import EvenMixture, cross_entropy
-from gamrl_ray.seeding import stream
 from gamrl_ray.sequences.batch import Batch
 from tests.support.enumeration import (
     BITS,
     SMALL,
+    assert_same_gradient,
     every_sequence,
+    gradient,
     random_network,
     shares,
     total_variation,
@@ -89,8 +93,18 @@ def test_maximum_likelihood_finds_the_source_and_leaves_the_start_alone(fit, gen
     assert torch.equal(start.output.weight, before)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_a_gpu_samples_and_scores_like_a_cpu():
-    network, cuda = random_network(), torch.device("cuda")
-    batch, scores = network.copy().to(cuda).sample_scored(2000, stream(0, "test", cuda))
-    assert torch.allclose(scores.cpu(), network.log_prob(batch.to("cpu")), atol=1e-3)
+@pytest.mark.parametrize("batching", [CPU_BATCHING, GPU_BATCHING], ids=["cpu", "gpu"])
+@pytest.mark.parametrize("length", [0, 7, 8, 30, 40])
+def test_each_devices_batching_samples_and_scores_alike(batching, length, generator):
+    network = Network(2, 40, SMALL, 0).make_white_noise(length, length)
+    batch, scores = network.sample_scored(600, generator, batching)
+    assert batch.lengths.tolist() == [length] * 600
+    assert torch.allclose(scores, torch.tensor(-length * math.log(2)).double(), atol=1e-4)
+    assert torch.allclose(network.log_prob(batch, batching), scores, atol=1e-4)
+
+
+def test_an_update_in_parts_has_the_same_gradient(monkeypatch):
+    network, space = random_network(), every_sequence(2, 6)
+    whole = gradient(network(space).mean(), network)
+    monkeypatch.setattr(devices, "CPU_BATCHING", replace(CPU_BATCHING, floats_an_update=10_000))
+    assert_same_gradient(gradient(network(space).mean(), network), whole)

@@ -128,13 +128,13 @@ def outcomes(folder):
     return {x.run_id: (x.setting, x.status, x.metrics, x.curve) for x in records}
 
 
-def start_sweep(*arguments, prefix=(), **environment):
+def start_sweep(*arguments, prefix=(), task="tests.support.toy:ToyTask", **environment):
     """`gamrl sweep toy` as a process of its own."""
     script = (
         # A shell's background job ignores Ctrl-C, and its children inherit that.
         "import signal; signal.signal(signal.SIGINT, signal.default_int_handler); "
         "import sys; from gamrl_ray.cli.main import main; from gamrl_ray.tasks import TASKS; "
-        "TASKS['toy'] = 'tests.support.toy:ToyTask', ''; sys.exit(main())"
+        f"TASKS['toy'] = '{task}', ''; sys.exit(main())"
     )
     return subprocess.Popen(
         [*prefix, sys.executable, "-c", script, "sweep", "toy", *map(str, arguments)],

@@ -12,7 +12,7 @@ from gamrl_ray.sequences.batch import Batch
 from gamrl_ray.tasks.bleu.algorithms import ALGORITHMS, Rollout, entropy_surrogate
 from gamrl_ray.tasks.bleu.conditional_gam import Tilt, fit_weights
 from gamrl_ray.tasks.bleu.numbers import english, french
-from gamrl_ray.tasks.bleu.scores import corpus_bleu, sentence_bleu
+from gamrl_ray.tasks.bleu.scores import Bleu
 from tests.support.enumeration import (
     assert_same_gradient,
     every_sequence,
@@ -121,8 +121,8 @@ def test_features_and_weights_by_length():
 
 def test_bleu_has_its_textbook_value():
     by_hand = (5 / 6 * 4 / 5 * 3 / 4 * 2 / 3) ** 0.25
-    assert sentence_bleu("a b c d e x", "a b c d e f") == pytest.approx(by_hand)
-    assert corpus_bleu(["a b c d e x"], ["a b c d e f"]) == pytest.approx(100 * by_hand)
+    assert Bleu().sentence("a b c d e x", "a b c d e f") == pytest.approx(by_hand)
+    assert Bleu().corpus(["a b c d e x"], ["a b c d e f"]) == pytest.approx(100 * by_hand)
 
 
 def test_the_generated_corpus_is_correct():

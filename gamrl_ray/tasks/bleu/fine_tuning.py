@@ -18,7 +18,7 @@ from gamrl_ray.tasks.bleu.algorithms import (
 )
 from gamrl_ray.tasks.bleu.conditional_gam import Tilt
 from gamrl_ray.tasks.bleu.corpus import Pair
-from gamrl_ray.tasks.bleu.scores import sentence_bleu
+from gamrl_ray.tasks.bleu.scores import Bleu
 from gamrl_ray.tasks.bleu.translation import TextModel
 
 SOURCES, SAMPLES = 8, 8
@@ -28,8 +28,15 @@ VALUE_SPEED = 10.0
 
 class FineTuning:
     def __init__(
-        self, prior: TextModel, tilt: Tilt, pairs: list[Pair], algorithm: Reinforce, seed: int
+        self,
+        prior: TextModel,
+        tilt: Tilt,
+        pairs: list[Pair],
+        algorithm: Reinforce,
+        bleu: Bleu,
+        seed: int,
     ) -> None:
+        self.bleu = bleu
         self.prior, self.tilt, self.pairs, self.algorithm = prior, tilt, pairs, algorithm
         self.policy = replace(prior, network=prior.network.copy().make_trainable())
         network = self.policy.network
@@ -54,7 +61,9 @@ class FineTuning:
         repeated = [pair for pair in pairs for _ in range(SAMPLES)]
         steps = network.steps(context, outputs, with_entropy=self.algorithm.entropy_bonus > 0)
         log_policy = steps[0].sum(1).view(shape)
-        rewards = [sentence_bleu(text, y) for text, (_, y) in zip(texts, repeated, strict=True)]
+        rewards = [
+            self.bleu.sentence(text, y) for text, (_, y) in zip(texts, repeated, strict=True)
+        ]
         rollout = Rollout(value.new_tensor(rewards).view(shape), value.detach())
         if isinstance(self.algorithm, ConditionalDpg):
             with torch.no_grad():

@@ -14,6 +14,7 @@ from scipy.special import softmax
 
 from gamrl_ray.errors import require
 from gamrl_ray.layout import Layout, Panel, Quantity
+from gamrl_ray.models.network import MAX_HIDDEN
 from gamrl_ray.models.translator import Translator
 from gamrl_ray.options import option
 from gamrl_ray.records import Point, Replicate
@@ -27,7 +28,7 @@ from gamrl_ray.tasks.bleu.corpus import Pair, read_pairs
 from gamrl_ray.tasks.bleu.fine_tuning import SOURCES, FineTuning
 from gamrl_ray.tasks.bleu.numbers import generated_pairs
 from gamrl_ray.tasks.bleu.pretraining import BATCH, pretrain
-from gamrl_ray.tasks.bleu.scores import corpus_bleu, signature
+from gamrl_ray.tasks.bleu.scores import Bleu, Tokenizer
 from gamrl_ray.tasks.bleu.subwords import Subwords
 from gamrl_ray.tasks.bleu.translation import TextModel
 
@@ -43,6 +44,7 @@ class BleuTask(Task):
 
     name = "bleu"
     ALGORITHMS = ALGORITHMS
+    added_options = ("bleu_tokenizer",)
 
     files: tuple[Path, ...] = option(
         (), "tab-separated pairs, or SOURCE TARGET; none gives a generated corpus", positional=True
@@ -50,12 +52,15 @@ class BleuTask(Task):
     validation: tuple[Path, ...] = option((), "validation pairs, in one file or two")
     test: tuple[Path, ...] = option((), "test pairs, in one file or two")
     split_seed: int = option(0, "seeds the held-out splits that are not given")
-    subwords: int = option(3000, "most subwords, shared by source and target", least=10)
-    hidden: int = option(128, "units in each LSTM", least=1)
+    subwords: int = option(3000, "most subwords, shared by source and target", least=10, most=10**6)
+    hidden: int = option(128, "units in each LSTM", least=1, most=MAX_HIDDEN)
     pretrain_updates: int | None = option(None, "20 epochs by default, at most 1,700", least=1)
     max_updates: int | None = option(None, "1 epoch by default, within 100 to 1,500", least=1)
     feature: tuple[str, ...] = option(tuple(FEATURES), "the conditional GAM's features")
     weights: Literal["constant", "by_length"] = option("constant", "how λ depends on the source")
+    bleu_tokenizer: Tokenizer = option(
+        "13a", "sacrebleu's; Chinese needs zh, and Japanese ja-mecab or char"
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -68,6 +73,13 @@ class BleuTask(Task):
         pairs = read_pairs(self.files) if self.files else generated_pairs(25_000)
         given = [read_pairs(files) if files else None for files in (self.validation, self.test)]
         return split(pairs, lambda pair: pair[0], self.split_seed, 1000, *given)
+
+    @cached_property
+    def _bleu(self) -> Bleu:
+        return Bleu(self.bleu_tokenizer)
+
+    def cautions(self) -> list[str]:
+        return self._bleu.doubts([target for _, target in self.splits.train[:1000]])
 
     def identity(self) -> Json:
         options = {k: v for k, v in super().identity().items() if k not in ("validation", "test")}
@@ -112,7 +124,7 @@ class BleuTask(Task):
                 Quantity("V's error", "value_error"),
             ],
             notes=[
-                f"BLEU is sacreBLEU's corpus score on the test pairs: {signature()}",
+                f"BLEU is sacreBLEU's corpus score on the test pairs: {self._bleu.signature}",
                 "CE is in nats a subword, the end token included. Entropy is in nats a sentence.",
             ],
         )
@@ -160,8 +172,8 @@ class BleuTask(Task):
         sources, references = zip(*self.splits.test, strict=True)
         samples = model.translate(sources, generator)
         return {
-            "bleu_greedy": corpus_bleu(model.translate(sources, None), references),
-            "bleu_sampled": corpus_bleu(samples, references),
+            "bleu_greedy": self._bleu.corpus(model.translate(sources, None), references),
+            "bleu_sampled": self._bleu.corpus(samples, references),
             "ce_policy": model.cross_entropy(self.splits.test),
             "entropy_policy": model.entropy(sources, generator),
         }, samples
@@ -169,7 +181,7 @@ class BleuTask(Task):
     def _validate(self, model: TextModel, most: int | None, generator: torch.Generator) -> Point:
         sources, references = zip(*self.splits.validation[:most], strict=True)
         return {
-            "bleu_validation": corpus_bleu(model.translate(sources, generator), references),
+            "bleu_validation": self._bleu.corpus(model.translate(sources, generator), references),
             "entropy_policy": model.entropy(sources[:CURVE_PAIRS], generator),
         }
 
@@ -183,7 +195,9 @@ class BleuTask(Task):
     ) -> Outcome:
         prior = TextModel(Translator.restore(prepared, "prior", device), Subwords.restore(prepared))
         tilt, seed = Tilt(**prepared.info["tilt"]), replicate.seed
-        tuning = FineTuning(prior, tilt, self.splits.subset(replicate.size, seed), algorithm, seed)
+        tuning = FineTuning(
+            prior, tilt, self.splits.subset(replicate.size, seed), algorithm, self._bleu, seed
+        )
         updates = self.max_updates or min(1500, max(100, replicate.size // SOURCES))
         watching, started, recent = stream(seed, "curves", device), time.perf_counter(), []
         for done in range(1, updates + 1):
@@ -211,7 +225,7 @@ class BleuTask(Task):
             exhibit(
                 "Weights", ["feature", "λ"], [[*x] for x in zip(names, tilt.weights, strict=False)]
             ),
-            exhibit("BLEU", ["signature"], [[signature()]]),
+            exhibit("BLEU", ["signature"], [[self._bleu.signature]]),
         ]
         warning = (
             f"the policy is nearly deterministic ({scores['entropy_policy']:.2g} nats a sentence), "

@@ -50,7 +50,10 @@ class MdpTask(Task):
         }
         if self.mdp in built_in:
             return built_in[self.mdp]()
-        require(Path(self.mdp).exists(), f"{self.mdp} is no file, nor one of {', '.join(built_in)}")
+        require(
+            Path(self.mdp).expanduser().exists(),
+            f"{self.mdp} is no file, nor one of {', '.join(built_in)}",
+        )
         return read_mdp(self.mdp)
 
     def identity(self) -> Json:

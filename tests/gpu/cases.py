@@ -1,0 +1,158 @@
+"""Every task and algorithm on a GPU, checked against the CPU. Needs neither Ray nor pytest."""
+
+import random
+import time
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field
+from functools import partial
+
+import torch
+
+import gamrl_ray
+from gamrl_ray.models.devices import run_conditions
+from gamrl_ray.records import Setting
+from gamrl_ray.tasks.running import prepare, run_setting
+from gamrl_ray.trained import Run
+
+CPU, CUDA = torch.device("cpu"), torch.device("cuda")
+SHORT = {"motif": "10110", "length": 8}
+TABLE = torch.tensor([0.0, 0.7, 0.0])
+
+
+def ends_in_b(text):
+    return text.endswith("b")
+
+
+def _data(folder):
+    coins, path = random.Random(0), folder / "words.txt"
+    texts = ("".join(coins.choices("abcd", k=coins.randint(3, 6))) for _ in range(600))
+    path.write_text("\n".join(texts))
+    features = ["fraction:ab", "regex:a.c", "count:d", "length", "starts:a"]
+    return gamrl_ray.DataTask(
+        path, feature=features, moment="ends:a=0.5", hidden=16, max_updates=30
+    )
+
+
+def _data_with_code(folder):
+    task = _data(folder)
+    return gamrl_ray.DataTask(
+        task.file, feature=f"{__name__}:ends_in_b", require="contains:c", hidden=16, max_updates=30
+    )
+
+
+class _CpuCoins:
+    def sample(self, n, generator):
+        return gamrl_ray.Batch((torch.rand(n, 5, generator=generator) < 0.4).long())
+
+    def log_prob(self, batch):
+        return torch.tensor([0.6, 0.4]).log()[batch.tokens].sum(1)
+
+
+def _energy(function, **options):
+    bits = gamrl_ray.Vocabulary("01")
+    return gamrl_ray.EnergyTask(bits, function, 5, 5, max_updates=30, **options)
+
+
+def _cpu_energy(folder):
+    return _energy(lambda batch: TABLE[batch.tokens].sum(1), prior=_CpuCoins())
+
+
+def _gpu_energy(folder):
+    table = TABLE.to(CUDA)
+    return _energy(lambda batch: batch.tokens.float() @ table[1].expand(5), log_bound=3.5)
+
+
+def _rare_energy(folder):
+    return gamrl_ray.MotifTask("smoke", "1001011100010110", length=17, energy="exact")
+
+
+def _bleu(folder):
+    from gamrl_ray.tasks.bleu.numbers import generated_pairs
+
+    path = folder / "pairs.tsv"
+    path.write_text("".join(f"{x}\t{y}\n" for x, y in generated_pairs(120)), encoding="utf-8")
+    return gamrl_ray.BleuTask(path, hidden=32, subwords=200, pretrain_updates=60, max_updates=1)
+
+
+@dataclass(frozen=True)
+class Case:
+    task: Callable
+    size: int
+    # Metrics that must agree between devices, and how closely. Their random numbers differ.
+    tolerances: dict = field(default_factory=dict)
+    # By default, all that suit the task.
+    algorithms: tuple = ()
+
+
+def _motif(preset, folder, **options):
+    return gamrl_ray.MotifTask(preset, **SHORT, **options)
+
+
+MATCHING = {"log_z": 0.1, "kl_prior": 0.1, "ce_prior": 0.01, "ce_ebm": 0.01}
+CASES = {
+    "motif": Case(partial(_motif, "smoke"), 100, MATCHING | {"log_z": 0.6, "kl_prior": 0.4}),
+    "motif, exact": Case(partial(_motif, "smoke", energy="exact"), 100, MATCHING),
+    "motif, rare": Case(_rare_energy, 100, {"entropy": 1e-9, "ce_prior": 1e-5}, ("dpg_off",)),
+    "motif, scarce": Case(
+        partial(_motif, "scarce", max_updates=10), 20, {"ce_ebm": 0.05}, ("dpg_off",)
+    ),
+    "data": Case(_data, 100, {"moment_ebm:ends:a": 0.05, "ce_prior": 0.05}),
+    "data, own feature": Case(_data_with_code, 100, {"log_z": 0.3}, ("dpg_off",)),
+    "energy on the CPU": Case(_cpu_energy, 16, {"log_z": 0.03, "kl_prior": 0.05}),
+    "energy on the GPU": Case(_gpu_energy, 16, {"log_z": 0.03, "kl_prior": 0.03}),
+    "bleu": Case(_bleu, 90, {"ce_mle": 0.4}),
+    "mdp": Case(lambda folder: gamrl_ray.MdpTask("river-swim"), 50, {"gain": 1e-9}),
+}
+
+
+def _suitable(task, size):
+    for name in task.algorithms():
+        try:
+            task.configured(name, size, {})
+        except gamrl_ray.UserError:
+            continue
+        yield name
+
+
+def _runs(task, size, algorithms, device):
+    settings = [
+        Setting(size, name, 0, asdict(task.algorithms()[name]), task.variants()[0])
+        for name in algorithms
+    ]
+    prepared = prepare(task, settings[0].replicate, device)
+    return [run_setting(task, each, prepared, device, lambda point: None) for each in settings]
+
+
+def _check_model(task, record, bundle):
+    """What was trained on the GPU gives the same numbers on both devices."""
+    on_gpu, on_cpu = Run(record, bundle, "cuda"), Run(record, bundle, "cpu")
+    if task.name == "bleu":
+        sources = [source for source, _ in task.splits.test]
+        pairs = zip(on_gpu.translate(sources), on_cpu.translate(sources), strict=True)
+        assert sum(first != second for first, second in pairs) <= 1
+        assert len(on_gpu.translate(sources, seed=0)) == len(sources)
+    elif task.name != "mdp":
+        texts = on_gpu.sample(200)
+        torch.testing.assert_close(on_gpu.score(texts), on_cpu.score(texts), rtol=0, atol=1e-3)
+        if "kl" in record.metrics and record.metrics["kl"] < 3:
+            energy = getattr(task, "log_energy", None)
+            assert len(on_gpu.quasi_rejection(5, 1.0, log_energy=energy).sequences) == 5
+
+
+def check(case, folder, most_on_cpu=None):
+    """Returns the seconds that each device took."""
+    task, seconds, results = case.task(folder), {}, {}
+    algorithms = case.algorithms or list(_suitable(task, case.size))
+    with run_conditions():
+        for device, names in {CPU: algorithms[:most_on_cpu], CUDA: algorithms}.items():
+            started = time.perf_counter()
+            results[device] = _runs(task, case.size, names, device)
+            seconds[device.type] = time.perf_counter() - started
+        for (expected, _), (found, _) in zip(results[CPU], results[CUDA], strict=False):
+            for metric, tolerance in case.tolerances.items():
+                values = expected.metrics[metric], found.metrics[metric]
+                assert abs(values[0] - values[1]) <= tolerance, (metric, values)
+        for found, bundle in results[CUDA]:
+            assert found.status == "ok" and found.provenance["device"] != "cpu", found.setting
+            _check_model(task, found, bundle)
+    return seconds
