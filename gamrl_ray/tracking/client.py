@@ -1,30 +1,71 @@
 """Everything that talks to W&B."""
 
+import json
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import wandb
+from wandb.sdk.wandb_setup import singleton
 
 from gamrl_ray.errors import UserError, require
 from gamrl_ray.layout import Layout
 from gamrl_ray.storage import Json
-from gamrl_ray.tracking.content import DEFAULT_PROJECT, split_path
+from gamrl_ray.tracking.content import DEFAULT_PROJECT, Holding, safe_name, split_path
 
 # W&B's own limits are 90 s for a start, and none at all for a finish.
 TIMEOUT_SECONDS = 30
+# A small request gives up before the tracker does, so that W&B's reason is heard.
+SHORT_TIMEOUT_SECONDS = 15
 NOT_LOGGED_IN = "not logged in to W&B: run `wandb login`, or set WANDB_API_KEY"
 
 
-def is_logged_in() -> bool:
+def explain(error: Exception) -> str:
+    """The error's own text, in one line and without the API key."""
+    text, keys = str(error) or type(error).__name__, [os.environ.get("WANDB_API_KEY")]
+    # The error may be that the settings do not load.
+    with suppress(wandb.Error, ValueError):
+        keys.append(singleton().settings.api_key)
+    for key in filter(None, keys):
+        text = text.replace(key, "***")
+    return " ".join(text.split())
+
+
+@contextmanager
+def _plain_errors(path: str | None) -> Iterator[None]:
+    try:
+        yield
+    except UserError:
+        raise
+    except (wandb.Error, ValueError, OSError) as error:
+        raise UserError(f"W&B{f', {path}' if path else ''}: {explain(error)}") from None
+
+
+def settle_mode(asked: str, path: str | None) -> str:
+    """Online, offline or disabled. Unless asked for one, follows W&B's settings and the login."""
     os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
     os.environ.setdefault("WANDB_SILENT", "true")
-    try:
-        return wandb.login(prompt=False, verify=False)
-    except wandb.Error as error:
-        raise UserError(f"W&B: {error}") from None
+    with _plain_errors(path):
+        # Unlike `wandb.setup`, this starts no service, which would write logs.
+        settings = singleton().settings
+        if asked != "auto":
+            settings.update_from_dict({"mode": asked})
+        if settings.mode == "disabled":
+            return "disabled"
+        # W&B checks a project's name as it is set.
+        settings.project = split_path(path)[1] or settings.project
+        # In an offline mode, W&B says that nobody is logged in.
+        online = wandb.login(prompt=False, verify=False)
+    require(online or asked != "online", NOT_LOGGED_IN)
+    return "online" if online else "offline"
+
+
+def files_in(folder: Path) -> list[Path]:
+    """Less the empty ones, whose arrival a size cannot show."""
+    return sorted(path for path in folder.iterdir() if path.is_file() and path.stat().st_size)
 
 
 class Logger:
@@ -32,11 +73,11 @@ class Logger:
         entity, project = split_path(path)
         defaults = wandb.setup().settings
         entity, project = entity or defaults.entity, project or defaults.project or DEFAULT_PROJECT
-        self.destination = f"{defaults.base_url} {entity}/{project}" if online else "offline"
+        self.online, self._path = online, f"{entity}/{project}" if entity else project
         self._arguments: Json = {"entity": entity, "project": project, "dir": directory}
         self._arguments |= {"mode": "online", "resume": "allow"} if online else {"mode": "offline"}
         self._settings = wandb.Settings(
-            init_timeout=TIMEOUT_SECONDS,
+            init_timeout=SHORT_TIMEOUT_SECONDS,
             finish_timeout=TIMEOUT_SECONDS,
             finish_timeout_raises=True,
             console="off",
@@ -59,27 +100,39 @@ class Logger:
 
     def log_files(self, description: Json, folder: Path) -> None:
         run = self.start(description)
-        for path in sorted(folder.iterdir()):
+        for path in files_in(folder):
             run.save(path, base_path=folder.parent, policy="now", glob=False)
         figures = {f"figures/{x.stem}": wandb.Image(str(x)) for x in sorted(folder.glob("*.png"))}
         run.log(figures | {"report": wandb.Html((folder / "report.html").read_text("utf-8"))})
-        run.finish()
+        self.finish(run)
 
+    def finish(self, run: wandb.Run, failed: bool = False) -> None:
+        log = Path(run.settings.log_internal)
+        run.finish(exit_code=int(failed))
+        # After a refused upload `finish` returns quietly, and only the run's log tells of it.
+        if self.online and log.exists():
+            for line in log.read_text("utf-8", "replace").splitlines():
+                if '"ERROR","msg":"api: HTTP error"' in line and "/graphql" not in line:
+                    entry = json.loads(line)
+                    raise OSError(f"HTTP {entry['status']} for {urlsplit(entry['url']).path}")
 
-@contextmanager
-def _plain_errors(path: str) -> Iterator[None]:
-    split_path(path)
-    require(is_logged_in(), NOT_LOGGED_IN)
-    try:
-        yield
-    except UserError:
-        raise
-    except (wandb.Error, ValueError, OSError) as error:
-        raise UserError(f"W&B, {path}: {' '.join(str(error).split())}") from None
+    def holdings(self, sweep: str) -> Iterator[tuple[str, Holding]]:
+        """The sweep's runs on the server, with their ids."""
+        api = wandb.Api(timeout=SHORT_TIMEOUT_SECONDS)
+        try:
+            for run in api.runs(self._path, {"config.sweep": sweep}, lazy=False):
+                files = run.files(per_page=500) if run.job_type == "tables" else []
+                sizes = {file.name: file.size for file in files}
+                yield run.id, Holding(run.summary_metrics, run.history_line_count or 0, sizes)
+        except ValueError as error:
+            # A project comes to be with its first run.
+            if "Could not find project" not in str(error):
+                raise
 
 
 def fetch_runs(path: str) -> list[tuple[Json, Json]]:
     """Each run's config and summary."""
+    settle_mode("online", path)
     with _plain_errors(path):
         runs = wandb.Api(timeout=TIMEOUT_SECONDS).runs(path, per_page=100, lazy=False)
         return [(dict(run.config), dict(run.summary_metrics)) for run in runs]
@@ -89,10 +142,11 @@ def workspace(path: str, task: str, layout: Layout, searched: list[str]) -> Any:
     import wandb_workspaces.reports.v2 as panels
     import wandb_workspaces.workspaces as spaces
 
-    size, objective = panels.Config("size"), panels.SummaryMetric(layout.objective.metric)
+    size = panels.Config("size")
+    objective = panels.SummaryMetric(safe_name(layout.objective.metric))
     results: list[Any] = []
     for panel in layout.panels:
-        metric = panels.SummaryMetric(panel.metric)
+        metric = panels.SummaryMetric(safe_name(panel.metric))
         results.append(
             panels.ScatterPlot(title=f"{panel.title} by size", x=size, y=metric, log_x=True)
         )
@@ -103,7 +157,7 @@ def workspace(path: str, task: str, layout: Layout, searched: list[str]) -> Any:
         for name in ("size", "algorithm", *searched)
     ] + [panels.ParallelCoordinatesPlotColumn(metric=objective)]
     curves = [
-        panels.LinePlot(title=each.label, x="step", y=[each.metric])
+        panels.LinePlot(title=each.label, x="step", y=[safe_name(each.metric)])
         for each in (layout.objective, *layout.curves)
     ]
     sections = {
@@ -125,5 +179,6 @@ def workspace(path: str, task: str, layout: Layout, searched: list[str]) -> Any:
 
 def save_workspace(path: str, task: str, layout: Layout, searched: list[str]) -> str:
     """Returns its address."""
+    settle_mode("online", path)
     with _plain_errors(path):
         return str(workspace(path, task, layout, searched).save().url)

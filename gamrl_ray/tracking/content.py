@@ -1,17 +1,36 @@
 """What a W&B run holds, as plain data."""
 
 import base64
+import re
 import zlib
 from collections.abc import Iterable
-from dataclasses import asdict
+from dataclasses import asdict, dataclass, field
+from functools import cache
 
 from gamrl_ray.errors import require
 from gamrl_ray.plan import Cell, Plan
 from gamrl_ray.records import Record, Setting
 from gamrl_ray.standing import Standing
-from gamrl_ray.storage import Json, from_json, to_json
+from gamrl_ray.storage import Json, digest, from_json, to_json
 
 DEFAULT_PROJECT = "gamrl-ray"
+
+
+@dataclass(frozen=True)
+class Holding:
+    """What a run holds, or should hold."""
+
+    summary: Json = field(default_factory=dict)
+    rows: int = 0
+    file_sizes: dict[str, int] = field(default_factory=dict)
+
+    def covers(self, wanted: "Holding") -> bool:
+        return (
+            self.summary.get("record") == wanted.summary.get("record")
+            and all(safe_name(name) in self.summary for name in wanted.summary)
+            and self.rows >= wanted.rows
+            and self.file_sizes.items() >= wanted.file_sizes.items()
+        )
 
 
 def split_path(path: str | None) -> tuple[str | None, str | None]:
@@ -32,13 +51,27 @@ def unpack(text: str) -> Json:
     return from_json(zlib.decompress(base64.b64decode(text)), "a W&B run")
 
 
+@cache
+def safe_name(metric: str) -> str:
+    """A name that W&B can sort and filter by. The hash keeps `ends:a` apart from `ends_a`."""
+    if metric.isascii() and metric.isidentifier():
+        return metric
+    name = "_".join([*re.findall("[A-Za-z0-9]+", metric), digest(metric)[:8]])
+    return name if name[0].isalpha() else f"m_{name}"
+
+
+def logged(metrics: dict[str, float | None]) -> Json:
+    """Each value under its own name, and under its safe name."""
+    known = {name: value for name, value in metrics.items() if value is not None}
+    return known | {safe_name(name): value for name, value in known.items()}
+
+
 def description(plan: Plan, setting: Setting) -> Json:
-    """The arguments of `wandb.init`. A retried trial has the same id, so it stays one run."""
+    """The arguments of `wandb.init`, but for the id."""
     run_id, cell = setting.run_id(plan.task_id), Cell(setting.size, setting.algorithm)
     flat = {name: value for name, value in asdict(setting).items() if name != "params"}
     number = "" if setting.proposal is None else f" #{setting.proposal}"
     return {
-        "id": f"{plan.name}-{run_id}",
         "name": f"{cell}{number} seed {setting.seed}",
         "group": f"{plan.name}/{cell}",
         "job_type": setting.phase,
@@ -46,6 +79,15 @@ def description(plan: Plan, setting: Setting) -> Json:
         | flat
         | setting.params
         | {"run_id": run_id, "cell": str(cell)},
+    }
+
+
+def tables_description(plan: Plan) -> Json:
+    return {
+        "name": f"{plan.name} tables",
+        "group": plan.name,
+        "job_type": "tables",
+        "config": sweep_config(plan),
     }
 
 
@@ -59,8 +101,7 @@ def sweep_config(plan: Plan) -> Json:
 
 
 def summary(record: Record) -> Json:
-    metrics = {name: value for name, value in record.metrics.items() if value is not None}
-    return metrics | {
+    return logged(record.metrics) | {
         "status": record.status,
         "seconds": record.seconds,
         "record": pack(record.to_json()),

@@ -7,8 +7,12 @@ import json
 import os
 import sys
 import threading
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain
 from typing import Any
 
 from gamrl_ray.errors import UserError, require
@@ -16,9 +20,24 @@ from gamrl_ray.folder import SweepFolder
 from gamrl_ray.records import Record, Setting
 from gamrl_ray.storage import Json, digest
 from gamrl_ray.tracking import client, content
+from gamrl_ray.tracking.content import Holding
+from gamrl_ray.tracking.inventory import OfflineInventory, OnlineInventory
 
 LANES = 8
+# Seconds before each look at the server, which takes a moment to show what it was sent.
+PAUSES = (0, 1, 3)
+Curve = list[dict[str, float | None]]
 _answering = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Parcel:
+    """A run that W&B should have, and the way to send it."""
+
+    key: str
+    stamp: str
+    holding: Holding
+    send: Callable[[], None]
 
 
 def answer(**message: object) -> None:
@@ -26,84 +45,128 @@ def answer(**message: object) -> None:
         print(json.dumps(message), flush=True)
 
 
+def attempt(work: Callable[[], object], asked: bool) -> None:
+    """Work that nobody asked for is answered too, as a sign of life."""
+    try:
+        work()
+        answer(asked=asked)
+    except Exception as error:
+        answer(asked=asked, error=client.explain(error))
+
+
 class Relay:
-    def __init__(self, folder: SweepFolder, logger: client.Logger, online: bool) -> None:
-        self.folder, self.logger = folder, logger
+    def __init__(self, folder: SweepFolder, online: bool, path: str | None) -> None:
+        self.folder, self.logger = folder, client.Logger(folder.path, online, path)
+        self.inventory = OnlineInventory(self._list) if online else OfflineInventory(folder.path)
         # One run's requests stay in order on one lane, and online several runs upload at once.
         self.lanes = [ThreadPoolExecutor(1) for _ in range(LANES if online else 1)]
         self.open: dict[str, tuple[Any, int]] = {}
-        self.ledger = folder.path / "wandb" / f"sent-{digest(logger.destination)}.txt"
-        self.sent = set(self.ledger.read_text().split()) if self.ledger.exists() else set()
 
     def serve(self) -> None:
-        for line in sys.stdin:
-            request = json.loads(line)
+        for request in map(json.loads, sys.stdin):
             if request["kind"] == "plan":
                 self.plan = self.folder.read_plan()
-            lane = self.lanes[hash(request.get("run_id")) % len(self.lanes)]
-            lane.submit(self._handle, request)
+                answer(asked=True)
+            elif request["kind"] == "finish":
+                threading.Thread(target=attempt, args=[self._finish, True]).start()
+            else:
+                self._submit(request["run_id"], partial(self._handle, request), asked=True)
+
+    def _submit(self, key: str, work: Callable[[], None], asked: bool) -> Future[None]:
+        return self.lanes[hash(key) % len(self.lanes)].submit(attempt, work, asked)
 
     def _handle(self, request: Json) -> None:
-        try:
-            if request["kind"] == "points":
-                self._log(Setting(**request["setting"]), request["points"])
-            elif request["kind"] == "record":
-                self._send(Record.read(self.folder.record_path(request["run_id"])))
-            elif request["kind"] == "tables":
-                self._send_tables()
-            answer(error=None)
-        except Exception as error:
-            self.open.pop(request.get("run_id", ""), None)
-            answer(error=type(error).__name__)
+        if request["kind"] == "points":
+            self._log(Setting(**request["setting"]), request["points"])
+        else:
+            self._deliver(self._trial(Record.read(self.folder.record_path(request["run_id"]))))
 
-    def _log(self, setting: Setting, curve: list[dict[str, float | None]]) -> Any:
+    def _log(self, setting: Setting, curve: Curve) -> Any:
         """Log what is new in a curve that is given from its start, as a retry gives it again."""
         run_id = setting.run_id(self.plan.task_id)
-        run, logged = self.open.get(run_id) or (None, 0)
+        run, logged = self.open.pop(run_id, (None, 0))
         if run is None:
-            run = self.logger.start(content.description(self.plan, setting))
-            logged = run.step
-        for point in curve[logged:]:
-            run.log({name: value for name, value in point.items() if value is not None})
+            run = self.logger.start(content.description(self.plan, setting) | self._id(run_id))
+        # A resumed run drops the rows whose numbers the server has already.
+        for row, point in enumerate(curve[logged:], logged):
+            run.log(content.logged(point), step=row, commit=True)
         self.open[run_id] = run, max(logged, len(curve))
         return run
 
-    def _send(self, record: Record) -> None:
-        stamp = digest(record.to_json())
-        if stamp not in self.sent:
+    def _id(self, key: str) -> Json:
+        return {"id": self.inventory.id_for(f"{self.plan.name}-{key}")}
+
+    def _trial(self, record: Record) -> Parcel:
+        holding = Holding(content.summary(record), len(record.curve))
+
+        def send() -> None:
             run = self._log(record.setting, record.curve)
             del self.open[record.run_id]
-            run.summary.update(content.summary(record))
-            run.finish(exit_code=int(record.status == "failed"))
-            self._note(stamp)
+            run.summary.update(holding.summary)
+            self.logger.finish(run, failed=record.status == "failed")
 
-    def _send_tables(self) -> None:
-        page = self.folder.tables / "report.html"
-        if page.exists() and (stamp := digest(page.read_text("utf-8"))) not in self.sent:
-            name = self.plan.name
-            description = {"id": f"{name}-{stamp}", "name": f"{name} tables", "group": name}
-            description |= {"job_type": "tables"}
-            config = content.sweep_config(self.plan)
-            self.logger.log_files(description | {"config": config}, self.folder.tables)
-            self._note(stamp)
+        return Parcel(record.run_id, digest(record.to_json()), holding, send)
 
-    def _note(self, stamp: str) -> None:
-        self.sent.add(stamp)
-        with self.ledger.open("a") as ledger:
-            ledger.write(stamp + "\n")
+    def _tables(self) -> list[Parcel]:
+        folder = self.folder.tables
+        if not (page := folder / "report.html").exists():
+            return []
+        stamp = digest(page.read_text("utf-8"))
+        sizes = {f"{folder.name}/{x.name}": x.stat().st_size for x in client.files_in(folder)}
+
+        def send() -> None:
+            self.logger.log_files(content.tables_description(self.plan) | self._id(stamp), folder)
+
+        return [Parcel(stamp, stamp, Holding(rows=1, file_sizes=sizes), send)]
+
+    def _has(self, parcel: Parcel) -> bool:
+        return self.inventory.has(f"{self.plan.name}-{parcel.key}", parcel.stamp, parcel.holding)
+
+    def _deliver(self, parcel: Parcel) -> None:
+        if parcel.key in self.open or not self._has(parcel):
+            parcel.send()
+            self.inventory.note(parcel.stamp)
+
+    def _deliver_all(self, parcels: list[Parcel]) -> None:
+        wait([self._submit(x.key, partial(self._deliver, x), asked=False) for x in parcels])
+
+    def _finish(self) -> None:
+        self._deliver_all(self._tables())
+        # Each lane reaches this once it has done all that came before.
+        wait([lane.submit(lambda: None) for lane in self.lanes])
+        if self.logger.online and (lacking := self._lacking()):
+            self._deliver_all(lacking)
+            lacking = self._lacking()
+            require(not lacking, f"the server lacks all or part of {len(lacking)} of them")
+
+    def _lacking(self) -> list[Parcel]:
+        for pause in PAUSES:
+            time.sleep(pause)
+            self.inventory.forget()
+            trials = map(self._trial, self.folder.records(lambda message: None))
+            lacking = [x for x in chain(trials, self._tables()) if not self._has(x)]
+            if not lacking:
+                break
+        return lacking
+
+    def _list(self) -> Iterator[tuple[str, Holding]]:
+        for each in self.logger.holdings(self.plan.name):
+            # A long list is no stall.
+            answer(asked=False)
+            yield each
 
 
 def main(folder: str, mode: str, path: str) -> None:
     try:
-        online = mode != "offline" and client.is_logged_in()
-        require(online or mode != "online", client.NOT_LOGGED_IN)
-    except UserError as error:
-        answer(refusal=str(error))
-        return
-    relay = Relay(SweepFolder(folder), client.Logger(Path(folder), online, path or None), online)
-    answer(online=online)
+        mode = client.settle_mode(mode, path or None)
+        if mode == "disabled":
+            return answer(mode=mode)
+        relay = Relay(SweepFolder(folder), mode == "online", path or None)
+    except Exception as error:
+        return answer(error=client.explain(error), refused=isinstance(error, UserError))
+    answer(mode=mode)
     relay.serve()
-    # The driver is gone. The ledger knows what is left, and the next driver sends it.
+    # The driver is gone. The next one sends what is left.
     os._exit(0)
 
 

@@ -28,12 +28,13 @@ class Tracker:
     def __init__(self, folder: SweepFolder, mode: str, path: str | None) -> None:
         split_path(path)
         if mode == "auto":
-            mode = "online" if path else os.environ.get("WANDB_MODE", "auto")
+            mode = "online" if path else os.environ.get("WANDB_MODE") or "auto"
         self.folder, self.path, self.online, self.troubled = folder, path, False, False
         self._requests: queue.SimpleQueue[Json] = queue.SimpleQueue()
         self._curves: dict[str, list[dict[str, float | None]]] = defaultdict(list)
         self._asked = self._answered = 0
         self._heard = time.monotonic()
+        self._last_succeeded = False
         self._relay: subprocess.Popen[str] | None = None
         if mode != "disabled":
             self._launch(mode)
@@ -51,10 +52,14 @@ class Tracker:
         )
         assert relay.stdout is not None
         greeting = json.loads(relay.stdout.readline() or "{}")
-        if "refusal" in greeting:
+        if greeting.get("mode", "disabled") == "disabled":
             self.close()
-            raise UserError(greeting["refusal"])
-        self.online = greeting.get("online", False)
+            if greeting.get("refused"):
+                raise UserError(greeting["error"])
+            if "mode" not in greeting:
+                self._complain(greeting.get("error", "its client did not start"))
+            return
+        self.online = greeting["mode"] == "online"
         for work in (self._write, self._read):
             threading.Thread(target=work, args=[relay], daemon=True).start()
 
@@ -78,13 +83,17 @@ class Tracker:
         self._ask(kind="record", run_id=record.run_id)
 
     def finish(self) -> bool:
-        """Send the tables, and wait as long as W&B keeps answering. True if it has everything."""
-        self._ask(kind="tables")
+        """Send the tables, and wait as long as W&B keeps answering. True if it has everything.
+
+        Online, the relay asks the server what it has, and sends the rest once more.
+        """
+        self._ask(kind="finish")
         while self._answered < self._asked and not self._is_stalled():
             time.sleep(0.05)
         if self._answered < self._asked:
             self._complain()
-        return not self.troubled
+            return False
+        return self._last_succeeded
 
     def close(self) -> None:
         if self._relay is not None:
@@ -113,15 +122,16 @@ class Tracker:
                 print(json.dumps(self._requests.get()), file=relay.stdin, flush=True)
 
     def _read(self, relay: subprocess.Popen[str]) -> None:
-        for line in relay.stdout or []:
-            if json.loads(line)["error"]:
-                self._complain()
-            else:
+        for answer in map(json.loads, relay.stdout or []):
+            self._last_succeeded = "error" not in answer
+            if self._last_succeeded:
                 self._heard = time.monotonic()
-            self._answered += 1
+            else:
+                self._complain(answer["error"])
+            self._answered += answer["asked"]
 
-    def _complain(self) -> None:
+    def _complain(self, reason: str = "no answer") -> None:
         if not self.troubled:
             self.troubled = True
             command = ["gamrl", "upload", str(self.folder.path), *filter(None, [self.path])]
-            say(f"W&B is not taking runs. Send them later with: {shlex.join(command)}")
+            say(f"W&B is not taking runs ({reason}). Send them later with: {shlex.join(command)}")

@@ -2,14 +2,19 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
+from contextlib import closing
 from dataclasses import replace
 
 import pytest
 
 from gamrl_ray import MotifTask, UserError, train
 from gamrl_ray.folder import SweepFolder
+from gamrl_ray.layout import Panel, Quantity
+from gamrl_ray.report.publish import write_report
+from gamrl_ray.storage import digest
 from gamrl_ray.tracking import content, tracker
 from tests.support.toy import ToyTask, ended, outcomes, start_sweep, sweep_without_ray, wait_until
 from tests.support.wandb_server import KEY, WandbServer
@@ -28,6 +33,25 @@ def server(monkeypatch, tmp_path):
         yield server
         server.answering.set()
         server.shutdown()
+
+
+@pytest.fixture
+def folder(tmp_path):
+    """A finished sweep that W&B has not heard of."""
+    folder = SweepFolder(tmp_path / "sweep")
+    sweep_without_ray(ToyTask(), folder.path, num_samples=2, eval_seeds=1)
+    folder.tables.mkdir()
+    (folder.tables / "report.html").write_text("<p>Tables</p>")
+    return folder
+
+
+def records_on(server):
+    summaries = [json.loads(run["summaryMetrics"]) for run in server.runs.values()]
+    return sorted(content.unpack(x["record"])["run_id"] for x in summaries if "record" in x)
+
+
+def records_in(folder):
+    return sorted(record.run_id for record in folder.records(print))
 
 
 def command(*arguments):
@@ -84,6 +108,121 @@ def test_a_stalled_wandb_holds_nothing_up_and_gets_the_runs_later(server, tmp_pa
     assert sum("record" in run["summaryMetrics"] for run in server.runs.values()) == 12
 
 
+def test_refused_runs_are_reported_and_sent_again(server, folder, gamrl):
+    # An earlier release kept a list like this, of runs that it only took to have arrived.
+    stamps = [digest(x.to_json()) for x in folder.records(print)] + [digest("<p>Tables</p>")]
+    (folder.path / "wandb").mkdir()
+    ledger = folder.path / "wandb" / f"sent-{digest(f'{server.url} {PATH}')}.txt"
+    ledger.write_text("\n".join(stamps))
+    server.forbidden = ["file_stream"]
+    status, _, messages = gamrl("upload", folder.path, PATH)
+    assert status == 1 and "HTTP 403" in messages and messages.count("\n") == 1, messages
+
+    server.forbidden = []
+    assert gamrl("upload", folder.path, PATH)[0] == 0
+    assert records_on(server) == records_in(folder)
+    assert sorted(len(run["history"]) for run in server.runs.values()) == [1, 10, 10, 10, 10]
+
+
+def test_a_file_that_is_taken_and_lost_is_noticed(server, folder, gamrl):
+    class Forgetful(dict):
+        def __setitem__(self, path, body):
+            pass
+
+    server.files = Forgetful()
+    status, _, messages = gamrl("upload", folder.path, PATH)
+    assert status == 1 and "lacks all or part of 1 of them" in messages, messages
+
+
+def test_deleted_runs_come_back_and_count_once_whatever_the_mode(
+    server, folder, gamrl, monkeypatch, tmp_path
+):
+    monkeypatch.setenv("WANDB_MODE", "offline")
+    write_report(folder.standing(print), folder.tables)
+    with closing(tracker.Tracker(folder, "auto", PATH)) as sweep:
+        sweep.start()
+        assert sweep.finish()
+        server.delete(next(iter(server.runs)))
+        assert sweep.finish()
+    assert records_on(server) == records_in(folder)
+
+    for name in [name for name, run in server.runs.items() if run["jobType"] != "search"]:
+        server.delete(name)
+    untouched = json.dumps(server.runs)[1:-1]
+    assert gamrl("upload", folder.path, PATH)[0] == 0
+    assert records_on(server) == records_in(folder) and len(server.runs) == 4 + 1
+    assert untouched in json.dumps(server.runs)
+    fetched = command("tables", "--wandb", PATH, "--out", tmp_path / "fetched")
+    assert fetched.returncode == 0, fetched.stderr
+    assert files(tmp_path / "fetched") == files(folder.tables)
+
+
+def test_a_resumed_run_has_each_step_once_and_safe_names(server, folder, gamrl):
+    record, name = next(folder.records(print)), "moment_policy:regex:a*"
+    record.curve = [{"step": 5 * n, name: n / 2} for n in range(25)]
+    record.metrics[name] = 0.25
+    record.write(folder.record_path(record.run_id))
+    plan = folder.read_plan()
+    # As an earlier release left it, with no suffix to its id.
+    interrupted = {"name": f"{plan.name}-{record.run_id}"}
+    config = json.dumps({"sweep": {"value": plan.name}})
+    run = server.graphql("UpsertBucket", interrupted | {"config": config, "jobType": "search"})
+    run = run["upsertBucket"]["bucket"]
+    rows = [json.dumps(x | {"_step": n}) for n, x in enumerate(record.curve[:14])]
+    server.stream(run["name"], {"files": {"wandb-history.jsonl": {"offset": 0, "content": rows}}})
+
+    assert gamrl("upload", folder.path, PATH)[0] == 0
+    assert [row["step"] for row in run["history"]] == list(range(0, 125, 5))
+    for stored, value in ((run["history"][-1], 12), (json.loads(run["summaryMetrics"]), 0.25)):
+        assert stored[name] == stored[content.safe_name(name)] == value
+
+
+def test_safe_names_are_plain_distinct_and_fixed():
+    features = ["ends:a", "ends_a", "regex:a+", "regex:a*", "ends:é", "ends:è", "ends:", "ends:٧"]
+    names = [*features, *(f"moment_policy:{x}" for x in features), "7", "é", "è", "_:"]
+    safe = list(map(content.safe_name, names))
+    assert len(set(safe)) == len(names)
+    assert all(re.fullmatch("[A-Za-z][A-Za-z0-9_]*", name) for name in safe)
+    assert content.safe_name("ce_policy") == "ce_policy"
+    assert content.safe_name("moment_policy:ends:7") == "moment_policy_ends_7_4053c771"
+
+
+def test_the_workspace_uses_safe_names_whatever_the_mode(server, folder, monkeypatch):
+    plan, odd = folder.read_plan(), Quantity("odd", "loss:a")
+    panels = [Panel.of_moments(0, "ends:7")]
+    layout = replace(plan.layout, objective=odd, curves=[odd], panels=panels)
+    folder.write_plan(replace(plan, layout=layout))
+    monkeypatch.setenv("WANDB_MODE", "offline")
+    result = command("dashboard", PATH, "--folder", folder.path)
+    assert result.returncode == 0, result.stderr
+    view = json.dumps(server.views)
+    for name in (odd.metric, panels[0].metric):
+        assert content.safe_name(name) in view and name not in view
+
+
+def test_errors_are_wandbs_own_in_one_line_without_the_key(server, folder, gamrl, tmp_path):
+    status, _, messages = gamrl("upload", folder.path, "team/my:proj")
+    assert status == 2 and "Invalid project name 'my:proj'" in messages, messages
+
+    netrc = f"machine 127.0.0.1:{server.server_port} login user password {KEY}"
+    (tmp_path / ".netrc").write_text(netrc)
+    del os.environ["WANDB_API_KEY"]
+    server.forbidden = ["graphql"]
+    for text in (gamrl("upload", folder.path, PATH)[2], command("tables", "--wandb", PATH).stderr):
+        assert "no seat is left for the key ***" in text and text.count("\n") == 1, text
+
+
+def test_after_wandb_disabled_a_sweep_writes_nothing(server, folder, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    subprocess.run([sys.executable, "-m", "wandb", "disabled"], check=True, capture_output=True)
+    before = set(tmp_path.rglob("*"))
+    with closing(tracker.Tracker(folder, "auto", None)) as sweep:
+        sweep.start()
+        sweep.finish()
+    assert set(tmp_path.rglob("*")) == before and not server.runs
+    assert "W&B" not in capsys.readouterr().err
+
+
 def test_a_server_that_is_down_is_reported(monkeypatch, tmp_path, gamrl):
     monkeypatch.setenv("WANDB_API_KEY", KEY)
     monkeypatch.delenv("WANDB_MODE")
@@ -116,7 +255,10 @@ def test_the_dashboard_names_only_what_is_logged(server, tmp_path):
     sweep_without_ray(task, tmp_path / "sweep", num_samples=1, stop_after=0, **ONE_CELL)
     record, plan = train(task).record, SweepFolder(tmp_path / "sweep").read_plan()
     config = content.description(plan, record.setting)["config"]
-    logged = {*record.curve[-1], *(f"summary:{name}" for name in content.summary(record))}
+    logged = {
+        *content.logged(record.curve[-1]),
+        *(f"summary:{name}" for name in content.summary(record)),
+    }
     logged |= {f"config:{name}.value" for name in config} | {f"config:{name}" for name in config}
     logged |= {f"summary_metrics.{name}" for name in content.summary(record)}
 
