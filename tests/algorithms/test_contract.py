@@ -12,7 +12,7 @@ from gamrl_ray.algorithms.training import Training
 from gamrl_ray.energy.process import MotifProcess
 from gamrl_ray.errors import UserError
 from gamrl_ray.models.network import Architecture, Network
-from tests.support.enumeration import every_sequence, exact_pool, total_variation
+from tests.support.enumeration import every_sequence, exact_pool, kl, total_variation
 
 MATCHERS = [name for name in ALGORITHMS if name not in ("reinforce", "distill_cyclic")]
 NEED_POSITIVE = ["f_dpg_reverse_kl", "trajectory_balance"]
@@ -80,6 +80,19 @@ def test_batches_without_weight_are_skipped_and_counted(name):
     training = trained(ALGORITHMS[name], lambda x: soft(x) - math.inf, SHORT)
     assert (training.updates, training.skipped) == (0, 30)
     assert torch.equal(distribution(training), NOISE.log_prob(SPACE).exp())
+
+
+@pytest.mark.parametrize("name", MATCHERS)
+def test_a_run_that_wrecks_its_policy_goes_back_to_the_best(name):
+    def near_noise(batch):
+        return NOISE.log_prob(batch) + 0.01 * soft(batch)
+
+    algorithm = replace(ALGORITHMS[name], lr=0.2)
+    training, target = trained(algorithm, near_noise, SHORT), near_noise(SPACE).softmax(0)
+    assert algorithm.aims_at_target and kl(target, distribution(training)) > 3e-4
+    training.return_to_best()
+    assert kl(target, distribution(training)) < 1e-4
+    assert training.state()["kl"] < 1e-4 and training.state()["best_step"] == 0
 
 
 def test_reinforce_collapses():

@@ -5,9 +5,10 @@ import sys
 
 import pytest
 
-from gamrl_ray import MotifTask, load_run, train
+from gamrl_ray import MdpTask, MotifTask, UserError, load_run, run_sweep, train
 from gamrl_ray.cli.main import COMMANDS
 from gamrl_ray.tasks import TASKS
+from tests.support.toy import ToyTask, sweep_without_ray
 
 pytestmark = pytest.mark.xdist_group("commands")
 
@@ -86,6 +87,30 @@ def test_a_run_is_not_overwritten_by_another(gamrl, trained):
     before = json.loads((trained / "result.json").read_text())
     assert "holds a run with other settings" in gamrl("train", "mdp", "--out", trained)[2]
     assert json.loads((trained / "result.json").read_text()) == before
+
+
+@pytest.mark.parametrize("content", ['{"format": 1}', '{"format": 1, "setting": 3}', "[]"])
+def test_a_result_without_its_keys_gets_one_line(gamrl, tmp_path, content):
+    (tmp_path / "result.json").write_text(content)
+    status, _, messages = gamrl("sample", tmp_path)
+    assert status == 2 and "result.json" in messages and messages.count("\n") == 1
+
+
+def test_an_unknown_keyword_is_named_with_the_known_ones():
+    with pytest.raises(UserError, match=r"'samples'.*num_samples"):
+        run_sweep(MotifTask(), samples=3)
+
+
+def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.chdir(tmp_path)
+    trained = train(MdpTask(), "~/run", size=5)
+    sweep_without_ray(ToyTask(), "~/sweep", num_samples=2)
+    assert load_run("~/run").metrics == trained.metrics
+    assert {str(x.relative_to(tmp_path)) for x in tmp_path.glob("*/*")} == {
+        "home/run",
+        "home/sweep",
+    }
 
 
 def test_inspect_shows_what_was_read(gamrl, tmp_path):

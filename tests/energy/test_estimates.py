@@ -69,6 +69,33 @@ def test_the_error_of_log_z_is_its_spread_over_repeats(generator):
     assert sum(pool.log_z_error for pool in pools) / 200 == pytest.approx(spread, rel=0.15)
 
 
+def test_thinning_keeps_the_total_weight(generator):
+    pool = Pool.draw(energy, NOISE, 20_000, generator)
+    for _ in range(20):
+        assert pool.thinned_to(500, generator).log_z == pytest.approx(pool.log_z, abs=2.1e-3)
+
+
+def test_the_steering_sample_is_of_p_and_shares_no_draw_with_the_reference(generator):
+    long_noise = Network(2, 50, SMALL, 0).make_white_noise(50, 50)
+
+    def tilted(batch):
+        return 1.0 * batch.tokens[:, 0].double()
+
+    reference = Reference.draw(tilted, long_noise, 5000, 10**5, generator, 0)
+    steering = reference.steering_sample(tilted, 50, generator)
+    assert not {*map(tuple, steering.batch.rows())} & {*map(tuple, reference.pool.batch.rows())}
+    assert steering.log_z == pytest.approx(49 * math.log(2) + math.log1p(math.e), abs=0.03)
+
+
+def test_a_policys_figures_agree_with_enumeration(generator):
+    reference = Reference.draw(energy, NOISE, 5000, 10**6, generator, 0)
+    study = Study(Problem(energy, NOISE, NOISE, None), reference)
+    metrics, warnings = assess_policy(study, POLICY, generator)
+    assert metrics["kl"] == pytest.approx(kl(P, PI), rel=0.05)
+    assert metrics["kl_from_prior"] == pytest.approx(kl(PI, NOISE.log_prob(SPACE).exp()), rel=0.05)
+    assert float(warnings[0].partition("%")[0]) == pytest.approx(100 * PI[P == 0].sum(), abs=2)
+
+
 def test_effective_size():
     assert effective_size(torch.tensor([1.0, 1, 2, 0]).log() + 50) == pytest.approx(16 / 6, 1e-4)
     assert effective_size(torch.zeros(3).log()) == 0

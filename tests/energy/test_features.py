@@ -1,9 +1,11 @@
 import random
 import re
 
+import numpy as np
 import pytest
 from Bio.Seq import reverse_complement
 
+from gamrl_ray.energy import regular_expression
 from gamrl_ray.energy.features import measure_all, parse_feature
 from gamrl_ray.errors import UserError
 from gamrl_ray.sequences.vocabulary import Vocabulary
@@ -43,6 +45,20 @@ def test_a_batch_gives_what_plain_python_does(spec):
             assert span(len(text))[0] <= value <= span(len(text))[1]
 
 
+def two_numbers(text):
+    return np.ones(2)
+
+
+def test_a_regex_that_python_would_spin_on_finishes():
+    assert values("regex:^([ACGT]+)+N", ["ACG" * 10] * 100) == [0] * 100
+
+
+def test_a_regex_that_spins_anyway_is_refused(monkeypatch):
+    monkeypatch.setattr(regular_expression, "SPARE_SECONDS", 0.05)
+    with pytest.raises(UserError, match="backtracks too much"):
+        values(r"regex:^(A|AA|(A))+\1\2[CG]", ["A" * 60])
+
+
 def test_words_match_whole():
     words = Vocabulary(["a", "cat", "cats"], "words")
     assert values("contains:a cat", ["a cat", "a cats", "cat a"], words) == [1, 0, 0]
@@ -67,7 +83,13 @@ def test_the_posters_features_are_zero_when_present():
         ("gc", "features are contains:"),
         ("not:length", "between 0 and 1"),
         ("builtins:str", "finite number"),
+        ("builtins:list", "one finite number"),
+        (f"{__name__}:two_numbers", "one finite number"),
+        ("regex:a{99999999999999999999}", "too large"),
+        ("regex:(a{1000}){1000}", "past the limit"),
+        ("regex:" + "(" * 2000 + ")" * 2000, "recursion"),
     ],
+    ids=lambda text: text[:30],
 )
 def test_a_bad_spec_is_named(spec, cause):
     with pytest.raises(UserError, match=cause):

@@ -3,11 +3,12 @@ from dataclasses import replace
 import pytest
 import torch
 
-from gamrl_ray.energy.features import measure_all, parse_feature
+from gamrl_ray.energy.features import Feature, measure_all, parse_feature
 from gamrl_ray.energy.fitting import GamFitter
 from gamrl_ray.energy.gam import Gam
 from gamrl_ray.errors import UserError
 from gamrl_ray.models.network import Network
+from gamrl_ray.seeding import stream
 from tests.support.enumeration import BITS, SMALL, every_sequence
 
 SPACE = every_sequence(2, 8)
@@ -65,6 +66,28 @@ def test_a_feature_that_the_prior_never_shows_is_left_out_and_named(generator):
 @pytest.mark.parametrize("targets", [{"length": 20.0}, {"starts:1": 0.9, "starts:0": 0.9}])
 def test_a_target_that_cannot_be_met_is_named(targets, generator):
     assert "cannot be met" in fitter(targets).fit(PRIOR, generator).warnings.popitem()[1]
+
+
+@pytest.mark.parametrize("estimator", ["snis", "rejection"])
+@pytest.mark.parametrize(("scale", "shift"), [(1e-3, 0), (1e-12, 0), (-1e9, 0), (1, 1e6)])
+@pytest.mark.parametrize("spec", ["ends:111", "fraction:1"])
+def test_the_gam_does_not_depend_on_a_features_scale(spec, scale, shift, estimator):
+    def fit(scale, shift):
+        plain = parse_feature(spec, BITS)
+        feature = Feature(lambda batch: scale * plain.measure(batch).double() + shift, span=None)
+        fitter = GamFitter({"f": feature}, (0.6 * scale + shift,), estimator=estimator)
+        return fitter.fit(PRIOR, stream(0, "test"))
+
+    scaled = fit(scale, shift)
+    assert scaled.gam.weights[0] * scale == pytest.approx(fit(1, 0).gam.weights[0], rel=5e-3)
+    assert not scaled.warnings
+
+
+@pytest.mark.parametrize(("scale", "target"), [(1e-3, 5e-4), (1, 4e-3)])
+def test_a_small_target_that_is_asked_for_and_missed_is_named(scale, target, generator):
+    never = Feature(lambda batch: scale * (batch.lengths > 8).double(), span=None)
+    fitter = GamFitter({"f": never}, (target,), max_draws=20_000, asked=frozenset("f"))
+    assert "never produces f" in fitter.fit(PRIOR, generator).warnings["f"]
 
 
 def test_validation_data_tames_a_feature_that_is_constant_by_chance(generator):

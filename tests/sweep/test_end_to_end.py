@@ -20,6 +20,9 @@ pytestmark = pytest.mark.xdist_group("end to end")
 
 def python(folder, script, *arguments):
     environment = {k: v for k, v in os.environ.items() if k != "WANDB_MODE"}
+    # Too long for a socket's path.
+    (temporary := folder / ("t" * 100)).mkdir(exist_ok=True)
+    environment["TMPDIR"] = str(temporary)
     return subprocess.Popen(
         [sys.executable, ROOT / script, *arguments],
         cwd=folder,

@@ -11,6 +11,7 @@ from gamrl_ray.models.translator import Translator
 from gamrl_ray.sequences.batch import Batch
 from gamrl_ray.tasks.bleu.algorithms import ALGORITHMS, Rollout, entropy_surrogate
 from gamrl_ray.tasks.bleu.conditional_gam import Tilt, fit_weights
+from gamrl_ray.tasks.bleu.fine_tuning import SAMPLES, SOURCES
 from gamrl_ray.tasks.bleu.numbers import english, french
 from gamrl_ray.tasks.bleu.scores import Bleu
 from tests.support.enumeration import (
@@ -85,16 +86,34 @@ def test_plain_reinforce_stays_on_a_poor_deterministic_output(bias, is_stuck, ge
     assert reward < 1e-6 if is_stuck else reward > 0.45
 
 
-@pytest.mark.parametrize("source", [0, 1])
-def test_conditional_dpg_descends_each_contexts_cross_entropy(source, generator):
-    network = translator()
-    log_policy, log_energy = log_probs(network, source), 500 * source + (2 - 3 * source) * REWARD
+def conditional_dpg_gain(log_policy, log_energy, contexts, generator):
+    """With as many samples a context as training has."""
     chances = log_policy.detach().exp()
-    drawn = torch.multinomial(chances, 400_000, True, generator=generator).view(20, -1)
+    drawn = torch.multinomial(chances, contexts * SAMPLES, True, generator=generator)
+    drawn = drawn.view(contexts, SAMPLES)
     rollout = Rollout(REWARD[drawn], REWARD[drawn], (log_energy - log_policy.detach())[drawn])
-    estimate = (ALGORITHMS["dpg_conditional"].weights(rollout) * log_policy[drawn]).mean()
-    exact = log_energy.softmax(0) @ log_policy
-    assert_same_gradient(gradient(estimate, network), gradient(exact, network), 0.03)
+    return (ALGORITHMS["dpg_conditional"].weights(rollout) * log_policy[drawn]).mean()
+
+
+@pytest.mark.parametrize("source", [0, 1])
+def test_near_p_conditional_dpg_has_the_gradient_less_one_samples_share(source, generator):
+    """A sample's own weight is in Ẑ, which to first order shrinks the gradient by 1 / samples."""
+    network = translator()
+    log_policy = log_probs(network, source)
+    log_energy = 500 * source + log_policy.detach().double() + (0.2 - 0.3 * source) * REWARD
+    estimate = conditional_dpg_gain(log_policy, log_energy, 50_000, generator)
+    exact = (1 - 1 / SAMPLES) * log_energy.softmax(0).float() @ log_policy
+    assert_same_gradient(gradient(estimate, network), gradient(exact, network), 0.02)
+
+
+def test_from_afar_conditional_dpg_still_ends_at_p(generator):
+    logits, log_energy = torch.zeros(len(SPACE), requires_grad=True), 4 * REWARD
+    optimiser = torch.optim.SGD([logits], 3.0, maximize=True)
+    for _ in range(600):
+        optimiser.zero_grad()
+        conditional_dpg_gain(logits.log_softmax(0), log_energy, SOURCES, generator).backward()
+        optimiser.step()
+    assert total_variation(logits.detach().softmax(0), log_energy.softmax(0)) < 0.002
 
 
 def test_conditional_dpg_skips_a_context_without_mass():
@@ -123,6 +142,25 @@ def test_bleu_has_its_textbook_value():
     by_hand = (5 / 6 * 4 / 5 * 3 / 4 * 2 / 3) ** 0.25
     assert Bleu().sentence("a b c d e x", "a b c d e f") == pytest.approx(by_hand)
     assert Bleu().corpus(["a b c d e x"], ["a b c d e f"]) == pytest.approx(100 * by_hand)
+
+
+@pytest.mark.parametrize(
+    ("text", "tokenizer"),
+    [("我今天想去公园散步。", "zh"), ("きょうは公園に行きたいです。", "char")],
+)
+def test_text_without_spaces_needs_and_gets_another_tokenizer(text, tokenizer):
+    assert "--bleu-tokenizer" in Bleu().doubts([text])[0]
+    suitable = Bleu(tokenizer)
+    assert not suitable.doubts([text]) and f"tok:{tokenizer}" in suitable.signature
+    assert (suitable.sentence(text, text), suitable.corpus([text], [text])) == pytest.approx(
+        (1, 100)
+    )
+
+
+def test_only_text_that_bleu_cannot_score_is_doubted():
+    assert not Bleu().doubts(["the sign says 出口 over the door", "나는 오늘 공원에 가고 싶다"])
+    assert not Bleu().doubts(["我 今天 想 去 公园 散步 。"])
+    assert "four tokens" in Bleu().doubts(["red hat", "pen"])[0]
 
 
 def test_the_generated_corpus_is_correct():

@@ -4,11 +4,17 @@ from dataclasses import replace
 import pytest
 import torch
 
-from gamrl_ray import BleuTask, UserError
+from gamrl_ray import BleuTask, UserError, train
+from gamrl_ray.models.translator import Translator
 from gamrl_ray.records import Replicate
 from gamrl_ray.tasks.bleu.algorithms import ALGORITHMS
+from gamrl_ray.tasks.bleu.conditional_gam import Tilt
 from gamrl_ray.tasks.bleu.corpus import read_pairs
+from gamrl_ray.tasks.bleu.fine_tuning import FineTuning
 from gamrl_ray.tasks.bleu.numbers import generated_pairs
+from gamrl_ray.tasks.bleu.scores import Bleu
+from gamrl_ray.tasks.bleu.subwords import Subwords
+from gamrl_ray.tasks.bleu.translation import TextModel
 
 CPU, REPLICATE = torch.device("cpu"), Replicate(150, 0)
 pytestmark = pytest.mark.xdist_group("bleu")
@@ -44,6 +50,47 @@ def test_a_run_reports_what_the_tables_need(pretrained, name):
     assert metrics["bleu_greedy_mle"] > 20 and metrics["ce_policy"] != metrics["ce_mle"]
     if name == "reinforce_loo":
         assert metrics["gradient_variance"] < metrics["gradient_variance_plain"] / 2
+
+
+@pytest.mark.parametrize("name", ["reinforce", "reinforce_value", "reinforce_loo"])
+def test_fine_tuning_raises_the_reward(pretrained, name):
+    """On one pair, from a prior that is made unsure, so that a few updates are enough."""
+    prepared, pair = pretrained[1], generated_pairs(1)[0]
+    prior = TextModel(Translator.restore(prepared, "prior", CPU), Subwords.restore(prepared))
+    prior.network.norm.weight.data *= 0.6
+    algorithm, tilt = replace(ALGORITHMS[name], lr=2e-3), Tilt(**prepared.info["tilt"])
+    tuning = FineTuning(prior, tilt, [pair], algorithm, Bleu(), seed=0)
+    first, *_, last = (tuning.update(0) for _ in range(30))
+    assert last["reward"] > first["reward"] + 0.15
+    if name == "reinforce_value":
+        assert last["value_error"] < first["value_error"] / 2
+
+
+def test_conditional_dpg_moves_a_feature_as_its_weight_says(pretrained):
+    task, prepared = pretrained
+    tilted = prepared.without()
+    tilted.info["tilt"] = prepared.info["tilt"] | {"weights": [-10.0, 0, 0, 0]}
+    algorithm = replace(ALGORITHMS["dpg_conditional"], lr=2e-3)
+    metrics = run((replace(task, max_updates=30), tilted), algorithm)[0].metrics
+    assert metrics["moment_policy:length_ratio"] < metrics["moment_prior:length_ratio"] - 0.1
+
+
+def test_the_entropy_bonus_raises_the_entropy(pretrained):
+    task, prepared = pretrained
+    algorithm = replace(ALGORITHMS["reinforce_loo"], lr=2e-3, entropy_bonus=1.0)
+    metrics = run((replace(task, max_updates=10), prepared), algorithm)[0].metrics
+    assert metrics["entropy_policy"] > 1.3 * metrics["entropy_mle"]
+
+
+def test_chinese_targets_are_warned_of_and_scored_with_their_tokenizer(tmp_path):
+    path = tmp_path / "pairs.tsv"
+    path.write_text("".join(f"go {n}\t我今天想去公园散步\n" for n in range(30)), "utf-8")
+    sizes = {"hidden": 16, "subwords": 40, "pretrain_updates": 120, "max_updates": 1}
+    assert "--bleu-tokenizer zh" in BleuTask(path, **sizes).cautions()[0]
+    assert "bleu_tokenizer" not in BleuTask(path).identity()
+    record = train(BleuTask(path, **sizes, bleu_tokenizer="zh")).record
+    assert record.metrics["bleu_greedy"] == pytest.approx(100)
+    assert not any("tokenizer" in each for each in record.warnings)
 
 
 def test_collapse_is_reported(pretrained):

@@ -7,6 +7,7 @@ import torch
 
 from gamrl_ray import MotifTask, load_run, train
 from gamrl_ray.algorithms import ALGORITHMS
+from gamrl_ray.models.network import Network
 from gamrl_ray.records import Replicate
 from gamrl_ray.storage import Bundle
 from gamrl_ray.tasks.motif_presets import validation_size
@@ -40,6 +41,23 @@ def test_cyclic_distillation_moves_its_own_target_and_leaves_the_cache_alone(pre
     metrics = TASK.run(prepared, REPLICATE, cyclic, curve.append, CPU).metrics
     assert all("kl_own_target" in each and "kl" not in each for each in (metrics, curve[-1]))
     assert run(prepared, ALGORITHMS["dpg_off"]) == before
+
+
+def test_cyclic_distillation_is_scored_on_the_target_that_it_was_given(prepared):
+    cyclic = replace(ALGORITHMS["distill_cyclic"], cycle_rounds=1)
+    outcome = TASK.run(prepared, REPLICATE, cyclic, lambda point: None, CPU)
+    given = TASK.study(prepared, REPLICATE, CPU).problem.yardstick
+    scores = Network.restore(outcome.model, "policy", CPU).log_prob(given.batch)
+    assert "kl_own_target" in outcome.metrics
+    assert outcome.metrics["ce_target"] == pytest.approx(given.cross_entropy(scores))
+
+
+def test_the_sample_behind_the_reported_kl_steers_nothing(prepared):
+    flipped = prepared.without()
+    flipped.arrays["reference/tokens"] = prepared.arrays["reference/tokens"][::-1].copy()
+    before, after = (run(each, ALGORITHMS["dpg_off"]) for each in (prepared, flipped))
+    assert before["kl"] != after["kl"]
+    assert all(before[name] == after[name] for name in ("ce_target", "ce_policy", "swaps"))
 
 
 def test_a_cache_hit_changes_nothing(prepared, tmp_path):

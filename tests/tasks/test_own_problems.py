@@ -27,7 +27,9 @@ def words(tmp_path_factory):
 
 def test_a_policy_meets_the_users_moment_and_requirement(words, tmp_path):
     task = DataTask(words, moment="ends:a=0.6", require="contains:b", hidden=16, max_updates=600)
-    metrics = train(task, tmp_path, lr=0.02).metrics
+    record = train(task, tmp_path, lr=0.02).record
+    metrics = record.metrics
+    assert not record.warnings
     assert metrics["moment_prior:ends:a"] == pytest.approx(0.25, abs=0.06)
     assert metrics["moment_ebm:ends:a"] == pytest.approx(0.6, abs=0.03)
     assert metrics["ce_ebm"] is None, "the requirement rules out some test sequences"
@@ -57,8 +59,24 @@ def test_every_algorithm_runs_on_data(small, name):
 def test_a_policy_that_is_no_better_than_the_prior_is_warned_of(small):
     task, prepared = small
     algorithm = task.configured("dpg_off", 100, {"lr": 0.3})
-    warnings = task.run(prepared, Replicate(100, 0), algorithm, lambda point: None, CPU).warnings
-    assert "further from p than the prior" in warnings[-1]
+    outcome = task.run(prepared, Replicate(100, 0), algorithm, lambda point: None, CPU)
+    assert "further from p than the prior" in outcome.warnings[-1]
+    assert outcome.metrics["kl"] == pytest.approx(outcome.metrics["kl_prior"], abs=1e-3)
+
+
+def test_a_missed_moment_or_requirement_is_warned_of_with_the_cap(words):
+    task = DataTask(words, moment="ends:a=0.65", require="contains:b", hidden=8, max_updates=3)
+    moment, requirement, cap = train(task, size=100).record.warnings
+    assert "for ends:a, off its target of 0.65" in moment
+    assert "break the requirement contains:b" in requirement and "cap of 3 updates" in cap
+
+
+def test_an_unreachable_moment_is_warned_of_and_no_divergence_is_negative(tmp_path):
+    (tmp_path / "numbers.txt").write_text("\n".join(map(str, range(1000, 9999, 13))))
+    run = train(DataTask(tmp_path / "numbers.txt", moment="length=9", hidden=4, max_updates=5))
+    assert "length cannot be met" in run.record.warnings[1]
+    assert all(0 <= run.metrics[name] < 2e-3 for name in ("kl", "kl_prior", "kl_from_prior"))
+    assert all(point["kl"] >= 0 for point in run.record.curve)
 
 
 def test_a_runs_id_follows_the_data_and_not_its_file(words, tmp_path):
@@ -73,6 +91,9 @@ def test_a_runs_id_follows_the_data_and_not_its_file(words, tmp_path):
     ("arguments", "message"),
     [
         (["--feature=length", "--size=9999"], "more than the"),
+        (["--feature=length", "--hidden=1000000"], "past the limit"),
+        (["--feature=length", "--batch-size=1000000000000"], "past the limit"),
+        (["--feature=length", "--threads=1000000"], "--threads must be"),
         ([], "at least one --feature"),
         (["--moment=ends:a"], "not SPEC=NUMBER"),
         (["--feature=contains:z"], "'z' is not in the vocabulary"),
@@ -117,6 +138,7 @@ def test_an_energy_of_the_users_is_learned(algorithm, changes):
 @pytest.mark.parametrize(
     ("energy", "message"),
     [
+        (lambda batch: None, "gave a NoneType"),
         (lambda batch: batch.tokens, "one number for each"),
         (lambda batch: ones(batch) * math.nan, "NaN"),
         (lambda batch: ones(batch) - math.inf, "none of 240,000 samples"),
