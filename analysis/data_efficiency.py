@@ -1,4 +1,4 @@
-"""The README's figure: CE/H against |D| for the poster and for sweeps of the motif study."""
+"""The README's figure: CE/H against |D| as published and for sweeps of the motif study."""
 
 import argparse
 import csv
@@ -6,8 +6,8 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from gamrl_ray.folder import SweepFolder
-from gamrl_ray.tasks.motif_presets import POSTER_RATIOS, POSTER_SIZES
+from gamrl_ray.results.folder import SweepFolder
+from gamrl_ray.tasks.motif.presets import PUBLISHED_RATIOS, PUBLISHED_SIZES
 
 RATIO = "ce_dpg_over_entropy"
 
@@ -18,8 +18,8 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
 
     figure = Figure((7, 2.9), layout="constrained")
-    axes, ticks = figure.subplots(), set(POSTER_SIZES)
-    axes.plot(POSTER_SIZES, POSTER_RATIOS[RATIO], "s--", color="0.45", label="poster (published)")
+    axes, ticks = figure.subplots(), set(PUBLISHED_SIZES)
+    axes.plot(PUBLISHED_SIZES, PUBLISHED_RATIOS[RATIO], "s--", color="0.45", label="published")
     for folder in arguments.folders:
         rows = list(csv.DictReader((folder.tables / "ratios.csv").read_text().splitlines()))
         sizes, means = [int(x["size"]) for x in rows], [float(x[RATIO]) for x in rows]

@@ -10,19 +10,19 @@ from benchmarks import plain
 from benchmarks.measuring import seconds, show
 from benchmarks.sampling import white_noise
 from gamrl_ray.algorithms.dpg_off import DpgOff
-from gamrl_ray.algorithms.training import Training
 from gamrl_ray.energy.process import MotifProcess
-from gamrl_ray.models.network import Network
-from gamrl_ray.plan import FIRST_TUNING_SEED
-from gamrl_ray.records import Replicate
+from gamrl_ray.models.networks.lstm import Lstm
+from gamrl_ray.results.plan import FIRST_TUNING_SEED
+from gamrl_ray.results.records import Replicate
 from gamrl_ray.seeding import CPU, stream
-from gamrl_ray.tasks.motif import MotifTask
+from gamrl_ray.tasks.motif.task import MotifTask
+from gamrl_ray.training.loop import Training
 
 MOTIFS = ("10001011111000", "1011100111001", "1000101000101")
 PLAIN_RATES = (3e-3, 1e-2, 3e-2)
 # The plain way's time, in multiples of ours: for each learning rate, and then for each motif.
 TUNING_TIME, TIME_LIMIT = 8, 20
-Snapshots = list[tuple[float, Network]]
+Snapshots = list[tuple[float, Lstm]]
 
 
 class Trial:
@@ -31,18 +31,22 @@ class Trial:
     def __init__(self, motif: str, seed: int) -> None:
         self.task, self.seed = MotifTask(motif=(motif,), energy="exact"), seed
         replicate = Replicate(500, seed, motif)
-        self.study = self.task.study(self.task.prepare(replicate, CPU), replicate, CPU)
+        self.evaluation = self.task.evaluation(self.task.prepare(replicate, CPU), replicate, CPU)
         self.process = MotifProcess(motif, self.task.length)
 
     def ours(self) -> Snapshots:
         algorithm, snapshots = DpgOff(), []
-        training = Training(self.study.problem, self.task.schedule(), algorithm.lr, self.seed)
-        training.report = lambda _: snapshots.append((training.seconds, training.average.copy()))
+        problem = self.evaluation.problem
+        training = Training(problem, self.task.schedule(), algorithm.lr, self.seed)
+        progress = training.state.progress
+        training.monitor.report = lambda _: snapshots.append(
+            (progress.seconds, training.average.copy())
+        )
         algorithm.train(training)
         return snapshots
 
     def plain(self, lr: float, limit: float) -> Snapshots:
-        problem, snapshots, started = self.study.problem, [], time.perf_counter()
+        problem, snapshots, started = self.evaluation.problem, [], time.perf_counter()
         torch.manual_seed(self.seed)
         for policy in plain.train(problem.start, self.process.motif, problem.validation, lr):
             snapshots.append((time.perf_counter() - started, policy.copy()))
@@ -50,8 +54,8 @@ class Trial:
                 break
         return snapshots
 
-    def ratio(self, policy: Network) -> float:
-        return -float(policy.log_prob(self.study.test).mean()) / self.process.entropy()
+    def ratio(self, policy: Lstm) -> float:
+        return -float(policy.log_prob(self.evaluation.test).mean()) / self.process.entropy()
 
     def time_to_target(self, snapshots: Snapshots) -> float:
         generator = stream(self.seed, "benchmark")
@@ -90,7 +94,7 @@ def main() -> None:
         show(f"{motif}: the plain way, seed 0", figure)
 
     # With a motif of one bit, every batch has weight and costs an update.
-    validation = trial.study.problem.validation
+    validation = trial.evaluation.problem.validation
     for preset in ("compact", "paper"):
         rounds = plain.train(white_noise(preset), "1", validation, 1e-5)
         rate = plain.BATCH * plain.BATCHES_BETWEEN_SWAPS / seconds(rounds.__next__, repeats=1)

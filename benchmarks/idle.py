@@ -9,12 +9,12 @@ from pathlib import Path
 
 import torch
 
-from gamrl_ray.layout import Layout, Panel, Quantity
 from gamrl_ray.options import Tunable
-from gamrl_ray.records import Replicate
+from gamrl_ray.results.layout import Layout, Panel, Quantity
+from gamrl_ray.results.records import Replicate
 from gamrl_ray.storage import Bundle, Json
 from gamrl_ray.tasks.base import Outcome, Report, Task
-from gamrl_ray.tasks.motif_presets import POSTER_SIZES
+from gamrl_ray.tasks.motif.presets import PUBLISHED_SIZES
 
 POINTS, LONGEST_START = 20, 900
 
@@ -39,7 +39,7 @@ class IdleTask(Task):
         return {}
 
     def default_sizes(self) -> tuple[int, ...]:
-        return POSTER_SIZES
+        return PUBLISHED_SIZES
 
     def default_algorithms(self) -> tuple[str, ...]:
         return tuple(self.ALGORITHMS)

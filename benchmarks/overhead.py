@@ -18,7 +18,7 @@ from benchmarks.idle import POINTS, IdleTask, loss_at
 from benchmarks.measuring import show
 from gamrl_ray import run_sweep
 from gamrl_ray.cli.main import main as gamrl
-from gamrl_ray.sweep.cluster import ray_session
+from gamrl_ray.sweep.on_ray.cluster import ray_session
 
 STOCK_TRIALS = 8
 

@@ -1,4 +1,4 @@
-"""The baseline: the poster's algorithm, written the plain way."""
+"""The baseline: off-policy DPG, written the plain way."""
 
 import math
 from collections.abc import Iterator
@@ -7,15 +7,15 @@ import torch
 from torch import Tensor
 from torch.distributions import Categorical
 
-from gamrl_ray.models.network import Network
+from gamrl_ray.models.networks.lstm import Lstm
 from gamrl_ray.sequences.batch import END, Batch
-from gamrl_ray.tasks.motif import BITS
+from gamrl_ray.tasks.motif.task import BITS
 
 BATCH, BATCHES_BETWEEN_SWAPS = 128, 40
 
 
 @torch.no_grad()
-def sample(network: Network, n: int = BATCH) -> tuple[list[str], Tensor]:
+def sample(network: Lstm, n: int = BATCH) -> tuple[list[str], Tensor]:
     """Strings and their log-probabilities, from nn.LSTM stepped with Categorical."""
     ids = torch.full((n,), END, device=network.device)
     running, state, steps = torch.ones_like(ids, dtype=torch.bool), None, []
@@ -33,7 +33,7 @@ def sample(network: Network, n: int = BATCH) -> tuple[list[str], Tensor]:
     return BITS.decode(Batch.from_ids(torch.stack(steps))), total
 
 
-def train(start: Network, motif: str, validation: Batch, lr: float) -> Iterator[Network]:
+def train(start: Lstm, motif: str, validation: Batch, lr: float) -> Iterator[Lstm]:
     """Off-policy DPG on the exact energy. Gives the policy after each swap check, for ever."""
     policy, proposal, length = start.copy().make_trainable(), start, validation.width
     adam, best = torch.optim.Adam(policy.parameters(), lr), -math.inf

@@ -7,22 +7,22 @@ import torch
 
 from benchmarks import plain
 from benchmarks.measuring import seconds, show
-from gamrl_ray.energy.features import measure_all, parse_feature
-from gamrl_ray.models.network import Network
+from gamrl_ray.features.specs import measure_all, parse_feature
+from gamrl_ray.models.networks.lstm import Lstm
 from gamrl_ray.seeding import stream
-from gamrl_ray.tasks.motif import BITS
-from gamrl_ray.tasks.motif_presets import POSTER_FEATURES, PRESETS, PresetName, feature_specs
+from gamrl_ray.tasks.motif.presets import PRESETS, PUBLISHED_FEATURES, PresetName, feature_specs
+from gamrl_ray.tasks.motif.task import BITS
 
 LENGTH, CAP, MOTIF = 30, 40, "10001011111000"
 
 
-def white_noise(preset: PresetName, length: int = LENGTH, cap: int = CAP) -> Network:
+def white_noise(preset: PresetName, length: int = LENGTH, cap: int = CAP) -> Lstm:
     """Its strings share as few prefixes as any can, which makes it the slowest to sample."""
-    network = Network(len(BITS), cap, PRESETS[preset].architecture, seed=0)
+    network = Lstm(len(BITS), cap, PRESETS[preset].architecture, seed=0)
     return network.make_white_noise(length, length)
 
 
-def operations_a_string(network: Network) -> float:
+def operations_a_string(network: Lstm) -> float:
     """Of the matrix products of a standard LSTM."""
     matrices = [x for x in (*network.lstm.parameters(), network.output.weight) if x.dim() == 2]
     return 2.0 * (LENGTH + 1) * sum(matrix.numel() for matrix in matrices)
@@ -38,7 +38,7 @@ def compare(preset: PresetName, n: int, peak: float, device: torch.device) -> No
     show("  a standard LSTM's products at our rate", f"{share:.0%} of the machine's rate")
     if preset == "compact":
         specs, batch = feature_specs(MOTIF), network.sample(n, generator)
-        features = [parse_feature(specs[name], BITS) for name in POSTER_FEATURES]
+        features = [parse_feature(specs[name], BITS) for name in PUBLISHED_FEATURES]
         share = seconds(lambda: measure_all(features, batch)) * ours / n
         show("  the five features", f"{share:.1%} of the sampling time")
 

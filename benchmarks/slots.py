@@ -8,7 +8,7 @@ from pathlib import Path
 from benchmarks.idle import IdleTask
 from benchmarks.measuring import show
 from gamrl_ray import run_sweep
-from gamrl_ray.sweep.cluster import environment
+from gamrl_ray.sweep.on_ray.cluster import environment
 
 SLOTS = 64
 
@@ -27,6 +27,6 @@ def main() -> None:
     searching = max(x.metrics["started"] for x in result.records if x.setting.phase == "search")
     most = max(sum(start <= moment < end for start, end in spans) for moment, _ in spans)
     show("trials at once", f"at most {most}")
-    for label, until in {"until the last proposal starts": searching, "to the end": last}.items():
+    for label, until in {"until the last trial starts": searching, "to the end": last}.items():
         busy = sum(max(min(end, until) - start, 0) for start, end in spans)
         show(f"slots in use, {label}", f"{busy / (until - first) / SLOTS:.0%}")

@@ -6,9 +6,12 @@ These names are the public API. Each is imported on first use, so that the comma
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from gamrl_ray import compat
+
 if TYPE_CHECKING:
     from gamrl_ray.errors import UserError
     from gamrl_ray.models.sampler import Sampler
+    from gamrl_ray.runs.trained import Run, load_run, train
     from gamrl_ray.sequences.batch import Batch
     from gamrl_ray.sequences.vocabulary import Vocabulary
     from gamrl_ray.sweep.driver import SweepResult, run_sweep
@@ -16,8 +19,7 @@ if TYPE_CHECKING:
     from gamrl_ray.tasks.custom import EnergyTask
     from gamrl_ray.tasks.data import DataTask
     from gamrl_ray.tasks.mdp.task import MdpTask
-    from gamrl_ray.tasks.motif import MotifTask
-    from gamrl_ray.trained import Run, load_run, train
+    from gamrl_ray.tasks.motif.task import MotifTask
 
 _MODULES = {
     "Batch": "sequences.batch",
@@ -25,20 +27,23 @@ _MODULES = {
     "DataTask": "tasks.data",
     "EnergyTask": "tasks.custom",
     "MdpTask": "tasks.mdp.task",
-    "MotifTask": "tasks.motif",
-    "Run": "trained",
+    "MotifTask": "tasks.motif.task",
+    "Run": "runs.trained",
     "Sampler": "models.sampler",
     "SweepResult": "sweep.driver",
     "UserError": "errors",
     "Vocabulary": "sequences.vocabulary",
-    "load_run": "trained",
+    "load_run": "runs.trained",
     "run_sweep": "sweep.driver",
-    "train": "trained",
+    "train": "runs.trained",
 }
 __all__ = [
     "Batch", "BleuTask", "DataTask", "EnergyTask", "MdpTask", "MotifTask", "Run", "Sampler",
     "SweepResult", "UserError", "Vocabulary", "load_run", "run_sweep", "train",
 ]  # fmt: skip
+
+
+compat.install()
 
 
 def __getattr__(name: str) -> object:

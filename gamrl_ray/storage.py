@@ -5,7 +5,7 @@ import json
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import safetensors
@@ -15,6 +15,8 @@ from gamrl_ray.errors import DamagedFileError, UserError
 
 FORMAT = 2
 Json = dict[str, Any]
+Stored = TypeVar("Stored")
+_ADAPTERS: dict[type, Any] = {}
 
 
 def digest(value: object) -> str:
@@ -55,6 +57,19 @@ def from_json(text: str | bytes, source: object) -> Json:
             "upgrade gamrl-ray"
         )
     return content
+
+
+def validated(kind: type[Stored], content: object, source: object) -> Stored:
+    """JSON data as a dataclass or typed dictionary."""
+    import pydantic  # here, so that training needs PyTorch alone
+
+    if kind not in _ADAPTERS:
+        _ADAPTERS[kind] = pydantic.TypeAdapter(kind)
+    try:
+        return cast(Stored, _ADAPTERS[kind].validate_python(content))
+    except pydantic.ValidationError as error:
+        place = ".".join(map(str, error.errors()[0]["loc"]))
+        raise DamagedFileError(f"{source} is damaged: {place} is missing or wrong") from None
 
 
 def write_json(path: Path, content: Json) -> None:

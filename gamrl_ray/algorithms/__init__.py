@@ -1,6 +1,5 @@
 """Algorithms that train a policy π from log P(x) alone."""
 
-from gamrl_ray.algorithms.base import Algorithm
 from gamrl_ray.algorithms.distill import Distill
 from gamrl_ray.algorithms.distill_cyclic import DistillCyclic
 from gamrl_ray.algorithms.dpg_actor_critic import DpgActorCritic
@@ -9,6 +8,7 @@ from gamrl_ray.algorithms.dpg_off import DpgOff
 from gamrl_ray.algorithms.f_dpg import FDpg
 from gamrl_ray.algorithms.on_policy import DpgOn, Reinforce
 from gamrl_ray.algorithms.trajectory_balance import TrajectoryBalance
+from gamrl_ray.training.algorithm import Algorithm
 
 ALGORITHMS: dict[str, Algorithm] = {
     "distill": Distill(),

@@ -4,15 +4,19 @@ Retrain the prior on D plus the accepted samples, refit λ on it, and repeat whi
 rate improves. Each cycle moves the target, and the policy ends as a distillation of the last one.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 
-from gamrl_ray.algorithms.distill import Distill, acceptance_rate, imitate
-from gamrl_ray.algorithms.problem import Traits
-from gamrl_ray.algorithms.training import Training
+from gamrl_ray.algorithms.distill import Distill
 from gamrl_ray.errors import require
 from gamrl_ray.options import Choice, Space, option
 from gamrl_ray.sequences.batch import Batch
+from gamrl_ray.training.loop import Training
+from gamrl_ray.training.loss import Minibatch
+from gamrl_ray.training.problem import Traits
+from gamrl_ray.training.rejection import acceptance_rate, evenly
+from gamrl_ray.training.schedule import Stalls
 
 # A smaller rise in the acceptance rate is within the noise of its estimate.
 WORTHWHILE_GAIN = 1.05
@@ -30,16 +34,24 @@ class DistillCyclic(Distill):
         super().check(traits)
 
     def train(self, training: Training) -> None:
+        state = training.state
         while training.updates_this_round():
-            problem, samples = training.problem, None
-            assert problem.data is not None and problem.refit is not None
+            problem = training.problem
+            assert problem.refit is not None
             for _ in islice(training.rounds(), self.cycle_rounds):
-                samples = self.topped_up(training, samples)
-                imitate(training, Batch.concat([problem.data, samples]))
+                _WithData(kept_samples=self.kept_samples).train_round(training)
             training.publish()
+            state.accepted, state.stalls, state.progress.converged = None, Stalls(), False
             refitted = problem.refit(training.average.copy(), training.generator)
             gain = acceptance_rate(refitted) / acceptance_rate(problem)
             if gain < WORTHWHILE_GAIN or not training.updates_this_round():
                 break
-            training.retarget(refitted)
+            training.problem = refitted
+            training.monitor.retarget(refitted, state)
         super().train(training)
+
+
+class _WithData(Distill):
+    def minibatches(self, training: Training) -> Iterator[Minibatch]:
+        assert training.problem.data is not None
+        return evenly(training, Batch.concat([training.problem.data, self.topped_up(training)]))

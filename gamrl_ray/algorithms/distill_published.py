@@ -4,12 +4,12 @@ import math
 from dataclasses import dataclass
 
 from gamrl_ray.algorithms.distill import Distill
-from gamrl_ray.algorithms.problem import Traits
-from gamrl_ray.algorithms.training import Training
 from gamrl_ray.errors import require
 from gamrl_ray.models.likelihood import fit_as_published
 from gamrl_ray.models.network import Network
 from gamrl_ray.sequences.batch import Batch
+from gamrl_ray.training.loop import Training
+from gamrl_ray.training.problem import Traits
 
 
 @dataclass(frozen=True)
@@ -19,18 +19,20 @@ class DistillAsPublished(Distill):
         require(traits.fitted_to_data, "the paper preset's distill trains on D, so it needs a GAM")
 
     def train(self, training: Training) -> None:
-        problem, policy = training.problem, training.policy
+        problem, policy, progress = training.problem, training.policy, training.state.progress
         assert problem.data is not None and problem.validation is not None
+        assert isinstance(policy, Network)
         training.publish()
-        samples = self.topped_up(training, None)
-        while len(samples) < self.kept_samples:
-            samples = self.topped_up(training, samples)
+        while not self.has_enough(samples := self.topped_up(training)):
+            continue
         data = Batch.concat([problem.data, samples])
-        fresh = Network(policy.symbols, policy.max_length, policy.architecture, training.seed + 1)
+        shape = policy.symbols, policy.max_length, policy.architecture
+        fresh = type(policy)(*shape, training.seed + 1).to(policy.device)
 
         def publish_epoch(best: Network) -> None:
-            training.adopt(best, updates=math.ceil(len(data) / 500))
+            training.average.load_state_dict(best.state_dict())
+            progress.updates += math.ceil(len(data) / 500)
             training.publish()
 
-        start = fresh.to(policy.device)
-        fit_as_published(start, data, problem.validation, training.seed, self.lr, publish_epoch)
+        fit_as_published(fresh, data, problem.validation, training.seed, self.lr, publish_epoch)
+        progress.converged = True

@@ -12,55 +12,45 @@ is right and corrects it when it is wrong, so the expected gradient is always DP
 """
 
 from dataclasses import dataclass
-from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from gamrl_ray.algorithms.base import Minibatch, OffPolicy, from_both
-from gamrl_ray.algorithms.training import Training
-from gamrl_ray.models.network import Network, pick
-
-
-def actor_critic_losses(
-    policy: Network, critic: Network, proposal: Network, samples: Minibatch
-) -> tuple[Tensor, Tensor]:
-    """The actor's and the critic's loss for each sample."""
-    inputs, targets, counted = samples.batch.teacher_forcing()
-    log_policy, log_values = policy.next_log_probs(inputs), critic.logits(inputs)
-    share = (samples.log_proposal - samples.log_source).exp() * counted
-    weight = (samples.log_target - samples.log_source).exp() * counted
-    with torch.no_grad():
-        expected = (proposal.next_log_probs(inputs) + log_values).exp()
-    log_value = pick(log_values, targets)
-    value = share * log_value.exp()
-    surprise = (weight - value).detach()
-    actor = share * (expected * log_policy).sum(1) + surprise * pick(log_policy, targets)
-    return -actor.sum(0), (value - weight * log_value).sum(0)
-
-
-def _total_losses(
-    policy: Network, critic: Network, proposal: Network, samples: Minibatch, rows: slice
-) -> Tensor:
-    part = Minibatch(samples.batch[rows], samples.log_target[rows], samples.log_proposal[rows])
-    actor, value = actor_critic_losses(policy, critic, proposal, part)
-    return actor + value
+from gamrl_ray.models.network import Network
+from gamrl_ray.models.policy import Policy, Scores, pick
+from gamrl_ray.training.loss import LossState, Minibatch
+from gamrl_ray.training.off_policy import OffPolicy
 
 
 @dataclass(frozen=True)
 class DpgActorCritic(OffPolicy):
-    def train(self, training: Training) -> None:
-        self.train_with_critic(training)
+    # The loss needs q token by token, which a user's own prior does not give.
+    by_token = True
 
-    def train_with_critic(self, training: Training) -> Network:
-        start = training.problem.start
+    def initial_state(self, start: Policy) -> LossState:
+        assert isinstance(start, Network)
         critic = start.copy().scale_output(0.0).make_trainable()
         critic.position_bias.data.zero_()
-        training.descent.include(critic.parameters())
-        # The loss needs q token by token, which a user's own prior does not give.
-        for pool, proposal in self.pools(training, by_token=True):
-            assert isinstance(proposal, Network)
-            for samples in from_both(training, pool):
-                work = partial(_total_losses, training.policy, critic, proposal, samples)
-                training.descend(critic.in_parts(work, samples.batch, networks=3).mean())
-        return critic
+        return LossState(critic=critic)
+
+    def loss(self, samples: Minibatch, scores: Scores, state: Any) -> Tensor:
+        proposal = samples.proposal
+        assert isinstance(proposal, Policy)
+        shares = (samples.log_proposal - samples.log_source).exp()
+        weights = (samples.log_target - samples.log_source).exp()
+
+        def losses(part: Scores, rows: slice) -> Tensor:
+            share, weight = shares[rows] * part.counted, weights[rows] * part.counted
+            log_policy, log_values = part.next_tokens, state.critic.logits(part.inputs)
+            with torch.no_grad():
+                expected = (proposal.next_log_probs(part.inputs) + log_values).exp()
+            log_value = pick(log_values, part.targets)
+            value = share * log_value.exp()
+            surprise = (weight - value).detach()
+            actor = share * (expected * log_policy).sum(1) + surprise * pick(
+                log_policy, part.targets
+            )
+            return -actor.sum(0) + (value - weight * log_value).sum(0)
+
+        return scores.in_parts(losses, networks=3).mean()

@@ -6,22 +6,18 @@ The π term has mean zero, and cancels the noise of the p term as π approaches 
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 from torch import Tensor
 
-from gamrl_ray.algorithms.base import Minibatch, OffPolicy, from_both
-from gamrl_ray.algorithms.training import Training
-
-
-def baseline_losses(log_policy: Tensor, samples: Minibatch) -> Tensor:
-    target = (samples.log_target - samples.log_source).exp()
-    policy = (log_policy.detach() - samples.log_source).exp()
-    return -(target - policy) * log_policy
+from gamrl_ray.models.policy import Scores
+from gamrl_ray.training.loss import Minibatch, policy_gradient
+from gamrl_ray.training.off_policy import OffPolicy
 
 
 @dataclass(frozen=True)
 class DpgBaseline(OffPolicy):
-    def train(self, training: Training) -> None:
-        for pool, _ in self.pools(training):
-            for samples in from_both(training, pool):
-                training.descend(baseline_losses(training.policy(samples.batch), samples).mean())
+    def loss(self, samples: Minibatch, scores: Scores, state: Any) -> Tensor:
+        target = (samples.log_target - samples.log_source).exp()
+        policy = (scores.sequences - samples.log_source).exp()
+        return policy_gradient(target - policy, scores.sequences)

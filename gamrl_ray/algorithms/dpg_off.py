@@ -6,18 +6,18 @@ Resampling by the weight P/q, and not multiplying by it, spends no update on sam
 """
 
 from dataclasses import dataclass
+from typing import Any
 
-from gamrl_ray.algorithms.base import OffPolicy
-from gamrl_ray.algorithms.training import Training
-from gamrl_ray.energy.pool import Pool
+from torch import Tensor
+
+from gamrl_ray.models.policy import Scores
+from gamrl_ray.training.loss import Minibatch
+from gamrl_ray.training.off_policy import OffPolicy
 
 
 @dataclass(frozen=True)
 class DpgOff(OffPolicy):
-    def train(self, training: Training) -> None:
-        for pool, _ in self.pools(training):
-            self.learn_from(training, pool)
+    resamples = "target"
 
-    def learn_from(self, training: Training, pool: Pool) -> None:
-        for rows in training.minibatches(pool.weights):
-            training.descend(-training.policy(pool.batch[rows]).mean())
+    def loss(self, samples: Minibatch, scores: Scores, state: Any) -> Tensor:
+        return -scores.sequences.mean()

@@ -8,15 +8,17 @@ The baseline b is a running mean of -f′ under π, taken over earlier batches.
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
+import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
-from gamrl_ray.algorithms.base import Minibatch, OffPolicy, SwapTest, from_both, require_positive
-from gamrl_ray.algorithms.problem import Traits
-from gamrl_ray.algorithms.training import Training
+from gamrl_ray.models.policy import Policy, Scores
 from gamrl_ray.options import option
+from gamrl_ray.results.records import Point
+from gamrl_ray.training.loss import LossState, Minibatch, policy_gradient
+from gamrl_ray.training.off_policy import OffPolicy, SwapTest
 
 Divergence = Literal["jensen_shannon", "forward_kl", "reverse_kl", "total_variation"]
 # f′(t), from log t.
@@ -29,15 +31,6 @@ DERIVATIVES: dict[Divergence, Callable[[Tensor], Tensor]] = {
 MEMORY = 0.9
 
 
-def rewards(
-    divergence: Divergence, log_policy: Tensor, samples: Minibatch
-) -> tuple[Tensor, Tensor]:
-    """-f′(π/p), and the importance weight that takes the samples to π."""
-    log_policy = log_policy.detach()
-    reward = -DERIVATIVES[divergence](log_policy - samples.log_target)
-    return reward, (log_policy - samples.log_source).exp()
-
-
 @dataclass(frozen=True)
 class FDpg(OffPolicy):
     # Weights of π/q are only sound while π stays near q, hence small steps and constant swaps.
@@ -45,17 +38,26 @@ class FDpg(OffPolicy):
     swap_test: SwapTest = option("always", "what must improve for π to become the proposal")
     divergence: Divergence = option("jensen_shannon", "the divergence that f_dpg descends")
 
-    def check(self, traits: Traits) -> None:
-        require_positive(traits.positive or self.divergence != "reverse_kl", "reverse KL")
+    def positivity_needed_by(self) -> str | None:
+        return "reverse KL" if self.divergence == "reverse_kl" else None
 
-    def train(self, training: Training) -> None:
-        total: Tensor | float = 0.0
-        mass: Tensor | float = 1e-30
-        for pool, _ in self.pools(training):
-            if self.divergence == "reverse_kl":
-                require_positive(pool.log_energy.isfinite().all(), "reverse KL")
-            for samples in from_both(training, pool):
-                log_policy = training.policy(samples.batch)
-                reward, weight = rewards(self.divergence, log_policy, samples)
-                training.descend(-(weight * (reward - total / mass) * log_policy).mean())
-                total, mass = MEMORY * total + weight @ reward, MEMORY * mass + weight.sum()
+    def initial_state(self, start: Policy) -> LossState:
+        total, mass = torch.tensor([0.0, 1e-30], dtype=torch.float64)
+        return LossState(total=total, mass=mass, baseline=total.clone())
+
+    def _rewards(self, samples: Minibatch, scores: Scores) -> tuple[Tensor, Tensor]:
+        """-f′(π/p), and the importance weight that takes the samples to π."""
+        log_policy = scores.sequences.detach()
+        reward = -DERIVATIVES[self.divergence](log_policy - samples.log_target)
+        return reward, (log_policy - samples.log_source).exp()
+
+    def observe(self, samples: Minibatch, scores: Scores, state: Any) -> Point:
+        reward, weight = self._rewards(samples, scores)
+        state.baseline = state.total / state.mass
+        state.total = MEMORY * state.total + weight @ reward
+        state.mass = MEMORY * state.mass + weight.sum()
+        return {}
+
+    def loss(self, samples: Minibatch, scores: Scores, state: Any) -> Tensor:
+        reward, weight = self._rewards(samples, scores)
+        return policy_gradient(weight * (reward - state.baseline), scores.sequences)

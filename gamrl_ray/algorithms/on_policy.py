@@ -1,44 +1,18 @@
-"""The two algorithms that sample from π itself, a fresh batch for each update."""
+"""On-policy DPG, and REINFORCE with the energy as its reward."""
 
 import math
-from abc import abstractmethod
 from dataclasses import dataclass
+from typing import Any
 
-import numpy as np
+import torch
 from torch import Tensor
 
-from gamrl_ray.algorithms.base import Algorithm
-from gamrl_ray.algorithms.training import Training
-from gamrl_ray.energy.pool import Pool
+from gamrl_ray.models.policy import Policy, Scores
+from gamrl_ray.results.records import Point
+from gamrl_ray.training.loss import LossState, Minibatch, policy_gradient
+from gamrl_ray.training.on_policy import OnPolicy
 
 MEMORY = 0.95
-
-
-def weighted_loss(log_policy: Tensor, log_weights: Tensor) -> Tensor:
-    return -(log_weights.exp() * log_policy).mean()
-
-
-@dataclass(frozen=True)
-class OnPolicy(Algorithm):
-    @abstractmethod
-    def log_weights(self, pool: Pool) -> Tensor: ...
-
-    def train(self, training: Training) -> None:
-        # Weights are divided by their running mean, so that the scale of P does not matter.
-        log_total, count = -math.inf, 0.0
-        for _ in training.rounds():
-            for _ in range(training.updates_this_round()):
-                pool = training.sample(training.policy, training.schedule.batch_size)
-                if not pool.ess:
-                    training.skip(1)
-                    continue
-                log_weights = self.log_weights(pool)
-                log_total = np.logaddexp(
-                    log_total + math.log(MEMORY), log_weights.logsumexp(0).item()
-                )
-                count = MEMORY * count + len(pool)
-                scaled = log_weights - log_total + math.log(count)
-                training.descend(weighted_loss(training.policy(pool.batch), scaled))
 
 
 @dataclass(frozen=True)
@@ -47,13 +21,30 @@ class DpgOn(OnPolicy):
 
     aims_at_target = True
 
-    def log_weights(self, pool: Pool) -> Tensor:
-        return pool.log_weights
+    def log_weights(self, samples: Minibatch) -> Tensor:
+        return samples.log_energy - samples.log_proposal
+
+    def initial_state(self, start: Policy) -> LossState:
+        """Weights are divided by their running mean, so that the scale of P does not matter."""
+        log_total, count = torch.tensor([-math.inf, 0.0], dtype=torch.float64)
+        return LossState(log_total=log_total, count=count)
+
+    def observe(self, samples: Minibatch, scores: Scores, state: Any) -> Point:
+        fresh = self.log_weights(samples).logsumexp(0)
+        state.log_total = fresh.logaddexp(state.log_total + math.log(MEMORY))
+        state.count = MEMORY * state.count + len(samples.batch)
+        return {}
+
+    def loss(self, samples: Minibatch, scores: Scores, state: Any) -> Tensor:
+        log_weights = self.log_weights(samples) - state.log_total + state.count.log()
+        return policy_gradient(log_weights.exp(), scores.sequences)
 
 
 @dataclass(frozen=True)
-class Reinforce(OnPolicy):
+class Reinforce(DpgOn):
     """The weight is the reward P(x). That maximises E_π P, so π collapses onto a few sequences."""
 
-    def log_weights(self, pool: Pool) -> Tensor:
-        return pool.log_energy
+    aims_at_target = False
+
+    def log_weights(self, samples: Minibatch) -> Tensor:
+        return samples.log_energy

@@ -11,13 +11,13 @@ from rich.console import Console
 from gamrl_ray.cli.parsing import Parser
 from gamrl_ray.console import say
 from gamrl_ray.errors import require
-from gamrl_ray.folder import SweepFolder
 from gamrl_ray.report import search_tables
 from gamrl_ray.report.render import for_terminal
 from gamrl_ray.report.table import Table
+from gamrl_ray.results.folder import SweepFolder
 from gamrl_ray.sweep.settings import RESULTS
 from gamrl_ray.tasks import TASKS
-from gamrl_ray.tracking.content import standing_from
+from gamrl_ray.tracking.content import ranking_from
 from gamrl_ray.tracking.tracker import Tracker
 
 
@@ -40,12 +40,12 @@ def _usual_folder() -> Path:
 def status(parser: Parser, argv: Sequence[str]) -> None:
     parser.add_argument("folder", nargs="?", metavar="DIR", help="the sweep's folder")
     folder = SweepFolder(parser.parse_args(argv).folder or _usual_folder())
-    standing = folder.standing(say)
-    runs = standing.runs()
-    print(f"Sweep {standing.plan.name}: {len(runs)} of {standing.plan.runs} runs have ended.\n")
+    ranking = folder.ranking(say)
+    runs = ranking.runs()
+    print(f"Sweep {ranking.plan.name}: {len(runs)} of {ranking.plan.runs} runs have ended.\n")
     builders = (search_tables.best_so_far, search_tables.winners, search_tables.problems)
-    _print(build(standing) for build in builders)
-    for note in search_tables.version_notes(standing):
+    _print(build(ranking) for build in builders)
+    for note in search_tables.version_notes(ranking):
         print(note)
     if failed := [run for run in runs if run.status == "failed"]:
         print(f"Tracebacks are in the records, as in {folder.record_path(failed[0].run_id)}")
@@ -66,16 +66,16 @@ def tables(parser: Parser, argv: Sequence[str]) -> None:
     if arguments.wandb:
         from gamrl_ray.tracking.client import fetch_runs
 
-        standing = standing_from(fetch_runs(arguments.wandb), arguments.wandb, arguments.sweep)
-        folder = SweepFolder(arguments.folder or RESULTS / standing.plan.name)
+        ranking = ranking_from(fetch_runs(arguments.wandb), arguments.wandb, arguments.sweep)
+        folder = SweepFolder(arguments.folder or RESULTS / ranking.plan.name)
     else:
         folder = SweepFolder(arguments.folder or _usual_folder())
-        standing = folder.standing(say)
-    out, layout = (arguments.out or folder.tables).expanduser(), standing.plan.layout
+        ranking = folder.ranking(say)
+    out, layout = (arguments.out or folder.tables).expanduser(), ranking.plan.layout
     main = {"ratios", "problems", *(panel.name for panel in layout.panels)}
-    if len(standing.plan.algorithms) > 2 or not layout.ratios:
+    if len(ranking.plan.algorithms) > 2 or not layout.ratios:
         main.add("league")
-    written = write_report(standing, out)
+    written = write_report(ranking, out)
     if not any(table.name in main for table in written):
         main.add("counts")
     _print(table for table in written if arguments.all or table.name in main)

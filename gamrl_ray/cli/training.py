@@ -46,12 +46,12 @@ def sweep(parser: Parser, argv: Sequence[str]) -> int:
             f"See gamrl status {folder}, and run them again with --retry-failed."
         )
     if result.cells_without_winner:
-        say(f"No proposal ended well in: {', '.join(result.cells_without_winner)}")
+        say(f"No trial ended well in: {', '.join(result.cells_without_winner)}")
     return int(bool(result.failed or result.cells_without_winner))
 
 
 def train(parser: Parser, argv: Sequence[str]) -> int:
-    from gamrl_ray.tasks.running import RESULT, run_alone
+    from gamrl_ray.runs.executing import RESULT, run_alone
 
     kind, parser = _task_parser(parser, argv)
     run = parser.add_argument_group("the run")

@@ -9,13 +9,13 @@ from statistics import median
 from gamrl_ray.cli.main import find_modules_here
 from gamrl_ray.cli.parsing import Parser, add_options, given
 from gamrl_ray.console import say
-from gamrl_ray.energy.features import import_function
 from gamrl_ray.errors import require
+from gamrl_ray.runs.trained import Run, load_run
 from gamrl_ray.sequences.readers import Source, read_sequences
 from gamrl_ray.sequences.text import read_lines
 from gamrl_ray.sequences.vocabulary import tokenise
 from gamrl_ray.tasks.bleu.corpus import tidy
-from gamrl_ray.trained import Run, load_run
+from gamrl_ray.user_code.importing import import_function
 
 
 def _add_run(parser: Parser) -> None:

@@ -1,1 +1,1 @@
-"""Features, energies, the fit of λ, and estimates by importance and rejection sampling."""
+"""Energies P(x): the GAM and the fit of its λ, the true motif process, and users' own."""

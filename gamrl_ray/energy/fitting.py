@@ -9,11 +9,11 @@ from typing import Literal
 import numpy as np
 import torch
 
-from gamrl_ray.energy.features import Feature, measure_all
 from gamrl_ray.energy.gam import Gam, satisfies
 from gamrl_ray.energy.moments import RIDGE, Tally, solve_by_rejection, solve_by_snis
-from gamrl_ray.energy.pool import draws_at_once, still_needed
 from gamrl_ray.errors import require
+from gamrl_ray.features.specs import Feature, measure_all
+from gamrl_ray.inference.pool import draws_at_once, still_needed
 from gamrl_ray.models.sampler import Sampler
 from gamrl_ray.sequences.batch import Batch
 
@@ -69,9 +69,9 @@ class GamFitter:
         ridges = self._choose_ridges(tally, fitted)
         weights = self._solve(tally, fitted, ridges)
         if self.estimator == "rejection" and fitted.any():
-            coins = np.random.default_rng(generator.initial_seed())
+            rejecting = np.random.default_rng(generator.initial_seed())
             weights = self._solve(
-                tally, fitted, ridges, partial(solve_by_rejection, generator=coins)
+                tally, fitted, ridges, partial(solve_by_rejection, generator=rejecting)
             )
         gam = Gam(prior, features, tuple(weights.tolist()), self.required)
         return Fit(gam, tally.log_z(weights), tally.draws, warnings)

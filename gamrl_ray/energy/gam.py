@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from gamrl_ray.energy.features import Feature, measure_all
+from gamrl_ray.features.specs import Feature, measure_all
 from gamrl_ray.models.sampler import Sampler
 from gamrl_ray.sequences.batch import Batch
 
@@ -32,6 +32,10 @@ class Gam:
     @torch.no_grad()
     def __call__(self, batch: Batch) -> Tensor:
         return self.prior.log_prob(batch) + self.log_tilt(batch)
+
+    def given(self, batch: Batch, model: Sampler, log_probs: Tensor) -> Tensor:
+        """log P(x) where a model's `log_probs` are known, which saves work if it is the prior."""
+        return log_probs + self.log_tilt(batch) if model is self.prior else self(batch)
 
     def log_bound(self, max_length: int) -> float | None:
         """An upper bound on the tilt, if every feature has a known range."""

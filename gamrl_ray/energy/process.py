@@ -7,7 +7,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from gamrl_ray.energy import patterns
+from gamrl_ray.features import patterns
 from gamrl_ray.sequences.batch import Batch
 
 

@@ -26,7 +26,8 @@ class Batching:
     floats_an_update: int
 
     def sequences(self, floats_each: int) -> int:
-        return max(256, min(self.most_sequences, self.floats_a_step // floats_each))
+        fewest = min(256, 2**26 // floats_each + 1)
+        return max(fewest, min(self.most_sequences, self.floats_a_step // floats_each))
 
 
 # A power of two would be slow on a CPU, where every row would land in the same cache set.

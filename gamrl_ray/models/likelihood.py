@@ -6,8 +6,8 @@ from itertools import count, islice
 
 import torch
 
-from gamrl_ray.models.descent import Descent
 from gamrl_ray.models.network import Architecture, Network
+from gamrl_ray.models.optimiser import Optimiser
 from gamrl_ray.models.sampler import cross_entropy
 from gamrl_ray.seeding import global_stream, stream
 from gamrl_ray.sequences.batch import Batch
@@ -16,7 +16,7 @@ CLIP = 0.25
 
 
 def _updates(
-    network: Network, descent: Descent, data: Batch, batch_size: int, seed: int
+    network: Network, optimiser: Optimiser, data: Batch, batch_size: int, seed: int
 ) -> Iterator[int]:
     """Pass over the data in shuffled epochs for ever, giving the count after each update."""
     generator, counter = stream(seed, "epochs"), count(1)
@@ -26,7 +26,7 @@ def _updates(
             torch.randperm(len(data), generator=generator).to(data.device).split(batch_size)
         ):
             batch = data[rows].trimmed()
-            descent.step(-network(batch).sum() / (batch.lengths.sum() + len(batch)))
+            optimiser.step(-network(batch).sum() / (batch.lengths.sum() + len(batch)))
             yield next(counter)
 
 
@@ -55,7 +55,7 @@ def fit_as_published(
     """The authors' schedule: Adam 1e-3, batches of 500, and a patience of 8 epochs."""
     network = start.copy()
     updates = _updates(
-        network, Descent(network.parameters(), lr, CLIP, memory=0.999), data, 500, seed
+        network, Optimiser(network.parameters(), lr, CLIP, memory=0.999), data, 500, seed
     )
     best = _BestCheckpoint(network, validation)
     with global_stream(seed, "dropout"):
@@ -73,8 +73,8 @@ def fit_to_convergence(
 ) -> Network:
     """Small batches, and a learning rate that falls each time validation CE stalls."""
     network = start.copy()
-    descent = Descent(network.parameters(), 5e-3, CLIP)
-    updates = _updates(network, descent, data, 64, seed)
+    optimiser = Optimiser(network.parameters(), 5e-3, CLIP)
+    updates = _updates(network, optimiser, data, 64, seed)
     best = _BestCheckpoint(network, validation)
     between_checks = min(max(math.ceil(len(data) / 64), 5), 60)
     # Validation CE can sit on a plateau for a long time before a pattern is found.
@@ -90,16 +90,22 @@ def fit_to_convergence(
                 if decays == 3:
                     break
                 network.load_state_dict(best.network.state_dict())
-                descent.lr /= 4
+                optimiser.lr /= 4
     return best.network
 
 
 def fit_regularised(
-    symbols: int, max_length: int, hidden: int, data: Batch, validation: Batch, seed: int
+    kind: type[Network],
+    symbols: int,
+    max_length: int,
+    hidden: int,
+    data: Batch,
+    validation: Batch,
+    seed: int,
 ) -> Network:
-    """Our best recipe for little data. Random position embeddings would help it memorise D."""
-    network = Network(symbols, max_length, Architecture(hidden, dropout=0.25), seed).to(data.device)
-    network.start_from_lengths(data.lengths).scale_output(0.1).position_embedding.data.zero_()
+    """Our best recipe for little data."""
+    network = kind(symbols, max_length, Architecture(hidden, dropout=0.25), seed).to(data.device)
+    network.start_from_lengths(data.lengths).scale_output(0.1).start_without_positions()
     return fit_to_convergence(network, data, validation, seed)
 
 
@@ -107,7 +113,7 @@ def checkpoints(start: Network, data: Batch, seed: int) -> Iterator[tuple[int, N
     """The network after 0, 8, 16, ... 1,024 updates."""
     network = start.copy()
     yield 0, start
-    for update in _updates(network, Descent(network.parameters(), 5e-3, CLIP), data, 64, seed):
+    for update in _updates(network, Optimiser(network.parameters(), 5e-3, CLIP), data, 64, seed):
         if update >= 8 and update.bit_count() == 1:
             yield update, network.copy().eval()
         if update == 1024:

@@ -1,21 +1,18 @@
-"""The autoregressive LSTM that serves as prior, proposal and policy."""
+"""What the networks that we train from scratch share: their shape, output layer and starts."""
 
-import copy
 import math
-from collections.abc import Callable
+from abc import abstractmethod
 from dataclasses import asdict, dataclass
+from typing import Self
 
 import torch
 from torch import Tensor, nn
-from torch.utils.checkpoint import checkpoint
 
 from gamrl_ray.errors import require
-from gamrl_ray.models.devices import Batching, batching_for
-from gamrl_ray.models.stepping import Stepper
-from gamrl_ray.models.weights import load_weights, weights_of
+from gamrl_ray.models.policy import Policy
 from gamrl_ray.seeding import global_stream
-from gamrl_ray.sequences.batch import END, Batch
-from gamrl_ray.storage import Bundle
+from gamrl_ray.sequences.batch import END
+from gamrl_ray.storage import Json
 
 # A logit gap that float32 cannot tell from certainty, yet which keeps every sum finite.
 CERTAIN = 20.0
@@ -43,16 +40,9 @@ def check_dimensions(symbols: int, max_length: int) -> None:
     )
 
 
-def pick(by_id: Tensor, ids: Tensor) -> Tensor:
-    """The entries of `[step, id, sequence]` that `ids[step, sequence]` names."""
-    return by_id.gather(1, ids[:, None])[:, 0]
+class Network(Policy):
+    """A subclass gives a body, from ids to features. This adds the output layer."""
 
-
-class Network(nn.Module):
-    """A distribution over sequences of up to `max_length` tokens, where the end is forced."""
-
-    token_embedding: Tensor
-    position_embedding: Tensor
     position_bias: Tensor
 
     def __init__(
@@ -60,43 +50,40 @@ class Network(nn.Module):
     ) -> None:
         super().__init__()
         self.symbols, self.max_length, self.architecture = symbols, max_length, architecture
-        ids, steps = symbols + 1, max_length + 1
-        width = architecture.embedding if architecture.positional else ids
+        self.floats_a_token = 3 * symbols + 12 * architecture.hidden * architecture.layers
+        self.floats_a_state = 4 * architecture.hidden + symbols + max_length
         with global_stream(seed, "initialisation"):
-            if architecture.positional:
-                self.token_embedding = nn.Parameter(torch.randn(ids, width))
-                self.position_embedding = nn.Parameter(torch.randn(steps, width))
-                self.position_bias = nn.Parameter(torch.zeros(steps, ids))
-            else:
-                self.register_buffer("token_embedding", torch.eye(ids))
-                self.register_buffer("position_embedding", torch.zeros(steps, width))
-                self.register_buffer("position_bias", torch.zeros(steps, ids))
-            between_layers = architecture.dropout if architecture.layers > 1 else 0.0
-            self.lstm = nn.LSTM(
-                width, architecture.hidden, architecture.layers, dropout=between_layers
-            )
-            self.output = nn.Linear(architecture.hidden, ids)
+            self.build()
+            self.output = nn.Linear(architecture.hidden, symbols + 1)
+        self.add_table("position_bias", torch.zeros(max_length + 1, symbols + 1))
         self.dropout = nn.Dropout(architecture.dropout)
         self.eval()
 
-    @property
-    def device(self) -> torch.device:
-        return self.output.weight.device
+    @abstractmethod
+    def build(self) -> None:
+        """Make the body's layers, going by `symbols`, `max_length` and `architecture`."""
 
-    def copy(self) -> "Network":
-        twin = copy.deepcopy(self)
-        twin.lstm.flatten_parameters()
-        return twin
+    @abstractmethod
+    def features(self, inputs: Tensor) -> Tensor:
+        """From ids `[step, sequence]` to `[step, sequence, hidden]`, never looking ahead."""
 
-    def make_trainable(self) -> "Network":
-        """Keep dropout off, but let cuDNN run backward, which it does in training mode only."""
-        self.eval()
-        self.lstm.dropout = 0.0
-        self.lstm.train()
-        return self
+    def add_table(self, name: str, values: Tensor) -> None:
+        if self.architecture.positional:
+            self.register_parameter(name, nn.Parameter(values))
+        else:
+            self.register_buffer(name, values)
+
+    def description(self) -> Json:
+        shape = {"symbols": self.symbols, "max_length": self.max_length}
+        return shape | {"architecture": asdict(self.architecture)}
+
+    @classmethod
+    def from_description(cls, description: Json) -> Self:
+        architecture = Architecture(**description["architecture"])
+        return cls(description["symbols"], description["max_length"], architecture, seed=0)
 
     @torch.no_grad()
-    def start_from_lengths(self, lengths: Tensor) -> "Network":
+    def start_from_lengths(self, lengths: Tensor) -> Self:
         """Start near white noise whose lengths are distributed like these."""
         if self.architecture.positional:
             stops = torch.bincount(lengths, minlength=self.max_length + 1)
@@ -105,27 +92,22 @@ class Network(nn.Module):
             self.position_bias[:, END] = odds.log() + math.log(self.symbols)
         return self
 
-    @torch.no_grad()
-    def start_with_long_memory(self) -> "Network":
-        """Spread the units' memory spans up to the length cap (Tallec and Ollivier 2018).
+    def start_with_long_memory(self) -> Self:
+        """For a start from white noise, where distant dependencies are all there is to learn."""
+        return self
 
-        PyTorch's own start halves each state at every step, which hides distant dependencies.
-        """
-        spans = torch.linspace(0, math.log(self.max_length), self.architecture.hidden)
-        for _, _, bias, _ in self.lstm.all_weights:
-            admit, keep, _, _ = bias.chunk(4)
-            keep += spans.to(self.device)
-            admit -= spans.to(self.device)
+    def start_without_positions(self) -> Self:
+        """For little data, which random position embeddings would help it to memorise."""
         return self
 
     @torch.no_grad()
-    def scale_output(self, factor: float) -> "Network":
+    def scale_output(self, factor: float) -> Self:
         self.output.weight.mul_(factor)
         self.output.bias.mul_(factor)
         return self
 
     @torch.no_grad()
-    def make_white_noise(self, shortest: int, longest: int) -> "Network":
+    def make_white_noise(self, shortest: int, longest: int) -> Self:
         """Uniform symbols, and a length that is uniform from `shortest` to `longest`."""
         self.scale_output(0.0)
         later_lengths = (longest - torch.arange(self.max_length + 1)).clamp(min=0)
@@ -135,81 +117,19 @@ class Network(nn.Module):
         return self
 
     def logits(self, inputs: Tensor) -> Tensor:
-        """From input ids `[step, sequence]` to `[step, id, sequence]`.
-
-        Ids are not last because a softmax over a short last axis does not vectorise.
-        """
-        steps = len(inputs)
-        embedded = nn.functional.embedding(inputs, self.token_embedding)
-        hidden, _ = self.lstm(self.dropout(embedded + self.position_embedding[:steps, None]))
-        bias = (self.position_bias[:steps] + self.output.bias)[:, :, None]
+        """From input ids `[step, sequence]` to `[step, id, sequence]`."""
+        hidden = self.features(inputs)
+        bias = (self.position_bias[: len(inputs)] + self.output.bias)[:, :, None]
         flat = self.output.weight @ self.dropout(hidden).flatten(0, 1).T
         return flat.unflatten(1, inputs.shape).transpose(0, 1) + bias
 
     def next_log_probs(self, inputs: Tensor) -> Tensor:
-        """log π(id | prefix) as `[step, id, sequence]`."""
         logits = self.logits(inputs)
         if len(inputs) > self.max_length:
             logits[self.max_length, END + 1 :] = NEVER
         return logits.log_softmax(1)
 
-    def forward(self, batch: Batch) -> Tensor:
-        """Differentiable log-probabilities of a batch that is no wider than the cap."""
-
-        def scores(rows: slice) -> Tensor:
-            inputs, targets, counted = batch[rows].teacher_forcing()
-            return (pick(self.next_log_probs(inputs), targets) * counted).sum(0)
-
-        return self.in_parts(scores, batch)
-
-    def in_parts(self, work: Callable[[slice], Tensor], batch: Batch, networks: int = 1) -> Tensor:
-        """`work` on all rows. Where activations would be large, only one part's exist at a time."""
-        shape = self.architecture
-        floats = (
-            networks * (batch.width + 1) * (3 * self.symbols + 12 * shape.hidden * shape.layers)
-        )
-        size = max(1, batching_for(self.device).floats_an_update // floats)
-        if size >= len(batch):
-            return work(slice(None))
-        parts = (slice(start, start + size) for start in range(0, len(batch), size))
-        return torch.cat([checkpoint(work, rows, use_reentrant=False) for rows in parts])
-
-    def _stepper(self, batching: Batching | None) -> tuple[Stepper, int]:
-        """With the number of sequences that it should take at once."""
-        batching = batching or batching_for(self.device)
-        floats_each = 4 * self.architecture.hidden + self.symbols + self.max_length
-        return Stepper(self, batching), batching.sequences(floats_each)
-
-    @torch.no_grad()
-    def log_prob(self, batch: Batch, batching: Batching | None = None) -> Tensor:
-        """Log-probabilities in float64, in bounded chunks; -inf past the length cap."""
-        stepper, size = self._stepper(batching)
-        capped = batch.padded_to(min(batch.width, self.max_length))
-        scores = torch.cat([stepper.score(chunk) for chunk in capped.chunks(size)])
-        if batch.width > self.max_length:
-            scores[batch.lengths > self.max_length] = -math.inf
-        return scores
-
-    @torch.no_grad()
-    def sample_scored(
-        self, n: int, generator: torch.Generator, batching: Batching | None = None
-    ) -> tuple[Batch, Tensor]:
-        stepper, size = self._stepper(batching)
-        counts = [min(size, n - start) for start in range(0, max(n, 1), size)]
-        batches, scores = zip(*(stepper.sample(count, generator) for count in counts), strict=True)
-        return Batch.concat(batches), torch.cat(scores)
-
-    def sample(self, n: int, generator: torch.Generator) -> Batch:
-        return self.sample_scored(n, generator)[0]
-
-    def store(self, bundle: Bundle, name: str) -> None:
-        shape = {"symbols": self.symbols, "max_length": self.max_length}
-        bundle.info[name] = shape | {"architecture": asdict(self.architecture)}
-        bundle.add(name, weights_of(self))
-
-    @classmethod
-    def restore(cls, bundle: Bundle, name: str, device: torch.device) -> "Network":
-        info = bundle.info[name]
-        network = cls(info["symbols"], info["max_length"], Architecture(**info["architecture"]), 0)
-        load_weights(network, bundle.group(name))
-        return network.to(device)
+    def log_probs_at(self, position: int, features: Tensor, weight: Tensor) -> Tensor:
+        """For steppers: from `[unit, sequence]` to `[id, sequence]`, by the output's `weight`."""
+        bias = self.position_bias[position] + self.output.bias
+        return torch.addmm(bias[:, None], weight, features).log_softmax(0)

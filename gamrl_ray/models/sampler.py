@@ -7,7 +7,6 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from gamrl_ray.models.network import Network
 from gamrl_ray.sequences.batch import Batch
 
 
@@ -23,8 +22,9 @@ class Sampler(Protocol):
 
 def sample_scored(model: Sampler, n: int, generator: torch.Generator) -> tuple[Batch, Tensor]:
     """Samples and their log-probabilities, in one pass where the model allows it."""
-    if isinstance(model, Network):
-        return model.sample_scored(n, generator)
+    if hasattr(model, "sample_scored"):
+        scored: tuple[Batch, Tensor] = model.sample_scored(n, generator)
+        return scored
     with torch.no_grad():
         batch = model.sample(n, generator)
         return batch, model.log_prob(batch).double()
@@ -36,8 +36,7 @@ class EvenMixture:
     second: Sampler
 
     def sample(self, n: int, generator: torch.Generator) -> Batch:
-        coins = torch.rand(n, generator=generator, device=generator.device) < 0.5
-        heads = int(coins.sum())
+        heads = int((torch.rand(n, generator=generator, device=generator.device) < 0.5).sum())
         parts = [(self.first, heads), (self.second, n - heads)]
         return Batch.concat([model.sample(count, generator) for model, count in parts if count])
 

@@ -1,38 +1,75 @@
 """An attention encoder-decoder, with one embedding for source, target and output."""
 
-import copy
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import Self
 
 import torch
 from torch import Tensor, nn
 
-from gamrl_ray.models.weights import load_weights, weights_of
+from gamrl_ray.models.devices import Batching
+from gamrl_ray.models.policy import Policy, Scores
 from gamrl_ray.seeding import global_stream
-from gamrl_ray.sequences.batch import END, Batch
-from gamrl_ray.storage import Bundle
+from gamrl_ray.sequences.batch import END, Batch, Context
+from gamrl_ray.sequences.vocabulary import MAX_LENGTH
+from gamrl_ray.storage import Json
 
 
-@dataclass(frozen=True)
-class Context:
-    """Encoded sources. The first axis of each tensor is the sequence."""
+@dataclass
+class _State:
+    """Encoded sources, and the decoder's memory. The first axis of each is the sequence."""
 
     states: Tensor
     padding: Tensor
-    summary: Tensor
     # An output is cut off at this many tokens.
     cap: Tensor
-
-    def __getitem__(self, rows: Tensor) -> "Context":
-        return Context(*(getattr(self, each.name)[rows] for each in fields(self)))
-
-    def repeated(self, times: int) -> "Context":
-        return self[torch.arange(len(self.cap), device=self.cap.device).repeat_interleave(times)]
+    hidden: Tensor
+    cell: Tensor
 
 
-class Translator(nn.Module):
+class TranslationScores(Scores):
+    """A `sampled` output that reached its cap never chose to end. A reference has no cap."""
+
+    def __init__(self, policy: "Translator", batch: Batch, sampled: bool) -> None:
+        super().__init__(policy, batch)
+        assert batch.context is not None
+        encoded = policy.encode(batch.context.inputs)
+        # `[source, unit]`, for a value function.
+        self.summaries, state = encoded.cell, policy.select(encoded, batch.context.index)
+        if sampled:
+            steps = torch.arange(len(self.counted), device=policy.device)
+            self.counted = self.counted & (steps[:, None] < state.cap)
+        first = state.cell.tanh()[None], state.cell[None].contiguous()
+        queries, _ = policy.decoder(policy.embed(self.inputs.T), first)
+        # Steps that count, alone, since the output layer is most of the work.
+        self._flat = policy.logits(policy.attend(state, queries)[self.counted.T]).log_softmax(1)
+
+    def _by_step(self, values: Tensor) -> Tensor:
+        return values.new_zeros(self.counted.T.shape).masked_scatter(self.counted.T, values).T
+
+    @cached_property
+    def tokens(self) -> Tensor:
+        return self._by_step(self._flat.gather(1, self.targets.T[self.counted.T][:, None]))
+
+    @cached_property
+    def sequences(self) -> Tensor:
+        return self.tokens.T.sum(1)
+
+    @cached_property
+    def entropies(self) -> Tensor:
+        """Of each step's next token, as `[step, sequence]`."""
+        return self._by_step(-(self._flat.exp() * self._flat).sum(1))
+
+
+class Translator(Policy):
+    """Its batches have a context, whose inputs are the sources. It is its own stepper."""
+
+    kind = "translator"
+
     def __init__(self, symbols: int, hidden: int, seed: int, slack: int = 10) -> None:
         super().__init__()
         self.symbols, self.hidden, self.slack = symbols, hidden, slack
+        self.max_length = MAX_LENGTH
         with global_stream(seed, "initialisation"):
             self.embedding = nn.Parameter(torch.randn(symbols + 1, hidden) * hidden**-0.5)
             self.rightward, self.leftward, self.decoder = (
@@ -44,27 +81,19 @@ class Translator(nn.Module):
         self.dropout = nn.Dropout(0.15)
         self.eval()
 
-    @property
-    def device(self) -> torch.device:
-        return self.embedding.device
+    def description(self) -> Json:
+        return {"symbols": self.symbols, "hidden": self.hidden, "slack": self.slack}
 
-    def copy(self) -> "Translator":
-        twin = copy.deepcopy(self)
-        for lstm in (twin.rightward, twin.leftward, twin.decoder):
-            lstm.flatten_parameters()
-        return twin
+    @classmethod
+    def from_description(cls, description: Json) -> Self:
+        return cls(description["symbols"], description["hidden"], 0, description["slack"])
 
-    def make_trainable(self) -> "Translator":
-        """Keep dropout off, but let cuDNN run backward, which it does in training mode only."""
-        self.train().dropout.eval()
-        return self
-
-    def _embed(self, ids: Tensor) -> Tensor:
+    def embed(self, ids: Tensor) -> Tensor:
         return self.dropout(nn.functional.embedding(ids, self.embedding) * self.hidden**0.5)
 
-    def encode(self, sources: Batch) -> Context:
+    def encode(self, sources: Batch) -> _State:
         _, ids, real = (each.T for each in sources.teacher_forcing())
-        embedded = self._embed(ids)
+        embedded = self.embed(ids)
         # Reversing each source within its own length keeps padding out, and is faster than packing.
         positions = torch.arange(ids.shape[1], device=self.device)
         mirror = torch.where(real, sources.lengths[:, None] - positions, positions)
@@ -72,74 +101,62 @@ class Translator(nn.Module):
         leftward = self.leftward(embedded.gather(1, mirror))[0].gather(1, mirror)
         states = self.merge(torch.cat([self.rightward(embedded)[0], leftward], 2)) + embedded / 4
         summary = (states * real[:, :, None]).sum(1) / real.sum(1, keepdim=True)
-        return Context(states, ~real, summary, 2 * sources.lengths + self.slack)
+        return _State(states, ~real, 2 * sources.lengths + self.slack, summary, summary)
 
-    def _attend(self, context: Context, queries: Tensor) -> Tensor:
-        scores = queries @ context.states.mT
-        attention = scores.masked_fill(context.padding[:, None], -torch.inf).softmax(2)
-        return torch.cat([queries, attention @ context.states], 2)
+    def attend(self, state: _State, queries: Tensor) -> Tensor:
+        scores = queries @ state.states.mT
+        attention = scores.masked_fill(state.padding[:, None], -torch.inf).softmax(2)
+        return torch.cat([queries, attention @ state.states], 2)
 
-    def _logits(self, attended: Tensor) -> Tensor:
+    def logits(self, attended: Tensor) -> Tensor:
         output = self.dropout(self.norm(self.combine(attended)))
         return nn.functional.linear(output, self.embedding, self.output_bias)
 
-    @staticmethod
-    def _first_state(context: Context) -> tuple[Tensor, Tensor]:
-        return context.summary.tanh()[None], context.summary[None].contiguous()
+    def score(self, batch: Batch, sampled: bool = True) -> TranslationScores:
+        return TranslationScores(self, batch, sampled)
 
-    def steps(
-        self, context: Context, outputs: Batch, sampled: bool = True, with_entropy: bool = False
-    ) -> tuple[Tensor, Tensor]:
-        """Each step's log-probability and, on request, entropy, as `[sequence, step]`.
+    @torch.no_grad()
+    def log_prob(self, batch: Batch, batching: Batching | None = None) -> Tensor:
+        return self(batch).double()
 
-        A `sampled` output that reached its cap never chose to end. A reference has no cap.
-        """
-        inputs, targets, counted = (each.T for each in outputs.teacher_forcing())
-        if sampled:
-            counted = counted & (
-                torch.arange(counted.shape[1], device=self.device) < context.cap[:, None]
-            )
-        queries, _ = self.decoder(self._embed(inputs), self._first_state(context))
-        log_probs = self._logits(self._attend(context, queries)[counted]).log_softmax(1)
-        zeros = log_probs.new_zeros(counted.shape)
-        chosen = zeros.masked_scatter(counted, log_probs.gather(1, targets[counted][:, None]))
-        if not with_entropy:
-            return chosen, zeros
-        return chosen, zeros.masked_scatter(counted, -(log_probs.exp() * log_probs).sum(1))
+    def stepper(self) -> Self:
+        return self
 
-    def log_prob(self, context: Context, outputs: Batch, sampled: bool = True) -> Tensor:
-        return self.steps(context, outputs, sampled)[0].sum(1)
+    def start(self, n: int, context: Context | None = None) -> _State:
+        assert context is not None
+        state = self.select(self.encode(context.inputs), context.index)
+        return replace(state, hidden=state.cell.tanh())
+
+    def step(self, state: _State, ids: Tensor) -> tuple[Tensor, Tensor]:
+        return self._next_logits(state, ids).log_softmax(1).T, state.hidden.T
+
+    def select(self, state: _State, rows: Tensor) -> _State:
+        return _State(*(getattr(state, each.name)[rows] for each in fields(state)))
+
+    def _next_logits(self, state: _State, ids: Tensor) -> Tensor:
+        # nn.LSTM repacks its weights at every call, which costs more than one step does.
+        memory, weights = (state.hidden, state.cell), self.decoder.all_weights[0]
+        state.hidden, state.cell = torch.lstm_cell(self.embed(ids), memory, *weights)
+        return self.logits(self.attend(state, state.hidden[:, None])[:, 0])
 
     @torch.no_grad()
     def generate(self, context: Context, generator: torch.Generator | None) -> Batch:
-        """One output a source: a sample, or without a generator the greedy one."""
-        ids = context.cap.new_full((int(context.cap.max()), len(context.cap)), END)
-        running = torch.arange(len(context.cap), device=self.device)
-        previous, (hidden, cell) = ids[0].clone(), (each[0] for each in self._first_state(context))
-        weights = self.decoder.all_weights[0]
+        """Samples, or without a generator the greedy outputs. Finished rows are dropped."""
+        running = torch.arange(len(context.index), device=self.device)
+        state = self.start(len(running), context)
+        ids = running.new_full((int(state.cap.max()), len(running)), END)
+        previous = ids[0].clone()
         for step in range(len(ids)):
-            # nn.LSTM repacks its weights at every call, which costs more than one step does.
-            hidden, cell = torch.lstm_cell(self._embed(previous), (hidden, cell), *weights)
-            logits = self._logits(self._attend(context, hidden[:, None])[:, 0])
+            logits = self._next_logits(state, previous)
             previous = logits.argmax(1) if generator is None else _sample(logits, generator)
             ids[step, running] = previous
-            going_on = ((previous != END) & (step + 1 < context.cap)).nonzero()[:, 0]
+            going_on = ((previous != END) & (step + 1 < state.cap)).nonzero()[:, 0]
             if not len(going_on):
                 break
             if len(going_on) < len(running):
                 running, previous = running[going_on], previous[going_on]
-                context, hidden, cell = context[going_on], hidden[going_on], cell[going_on]
-        return Batch.from_ids(ids).trimmed()
-
-    def store(self, bundle: Bundle, name: str) -> None:
-        bundle.info[name] = {"symbols": self.symbols, "hidden": self.hidden, "slack": self.slack}
-        bundle.add(name, weights_of(self))
-
-    @classmethod
-    def restore(cls, bundle: Bundle, name: str, device: torch.device) -> "Translator":
-        translator = cls(**bundle.info[name], seed=0)
-        load_weights(translator, bundle.group(name))
-        return translator.to(device)
+                state = self.select(state, going_on)
+        return Batch(Batch.from_ids(ids).packed, context).trimmed()
 
 
 def _sample(logits: Tensor, generator: torch.Generator) -> Tensor:

@@ -13,13 +13,13 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
-from gamrl_ray.layout import Quantity
-from gamrl_ray.plan import Cell
-from gamrl_ray.records import Record
 from gamrl_ray.report.result_tables import Results
 from gamrl_ray.report.statistics import Estimate
 from gamrl_ray.report.table import Table
-from gamrl_ray.standing import Standing
+from gamrl_ray.results.layout import Quantity
+from gamrl_ray.results.plan import Cell
+from gamrl_ray.results.ranking import Ranking
+from gamrl_ray.results.records import Record
 from gamrl_ray.storage import Json
 
 COLOURS = str.split(
@@ -37,12 +37,12 @@ class Picture:
     pdf: bytes
 
 
-def pictures(standing: Standing, results: Results, panels: list[Table], mark: str) -> list[Picture]:
+def pictures(ranking: Ranking, results: Results, panels: list[Table], mark: str) -> list[Picture]:
     style: Any = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False}
     drawn = []
     with matplotlib.rc_context(style), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        for name, title, figure in _Painter(standing, results).figures(panels):
+        for name, title, figure in _Painter(ranking, results).figures(panels):
             figure.suptitle(title + mark)
             entries = {
                 label: handle
@@ -75,9 +75,9 @@ def _curve(run: Record, x: str, y: str) -> list[tuple[float, float]]:
 
 
 class _Painter:
-    def __init__(self, standing: Standing, results: Results) -> None:
-        self.standing, self.results = standing, results
-        self.plan, self.layout = standing.plan, standing.plan.layout
+    def __init__(self, ranking: Ranking, results: Results) -> None:
+        self.ranking, self.results = ranking, results
+        self.plan, self.layout = ranking.plan, ranking.plan.layout
         names = self.plan.algorithms
         self.colour = {name: COLOURS[place % len(COLOURS)] for place, name in enumerate(names)}
 
@@ -85,7 +85,7 @@ class _Painter:
         draw = self._against_size if len(self.plan.sizes) > 1 else self._at_one_size
         for table in panels:
             yield table.name, table.title, draw(table)
-        if self.standing.runs():
+        if self.ranking.runs():
             yield "learning_rate", "The search", self._against_lr()
         if any(self.results.runs.values()):
             step, events = Quantity("updates", "step"), self.layout.events
@@ -145,8 +145,8 @@ class _Painter:
         figure, cells = self._by_size("learning rate", self.layout.objective.label)
         for cell, axes in cells:
             for status, marker, suffix in (("ok", "o", ""), ("pruned", "x", ", pruned")):
-                runs = [run for run in self.standing.search_runs(cell) if run.status == status]
-                points = [(run.setting.params["lr"], self.standing.score(run)) for run in runs]
+                runs = [run for run in self.ranking.search_runs(cell) if run.status == status]
+                points = [(run.setting.params["lr"], self.ranking.score(run)) for run in runs]
                 if points:
                     colour, label = self.colour[cell.algorithm], cell.algorithm + suffix
                     x, y = zip(*points, strict=True)

@@ -11,13 +11,13 @@ from gamrl_ray.report.figures import Picture, pictures
 from gamrl_ray.report.render import as_csv, as_latex, as_markdown, printable
 from gamrl_ray.report.result_tables import Results
 from gamrl_ray.report.table import Table, parts
-from gamrl_ray.standing import Standing
+from gamrl_ray.results.ranking import Ranking
 from gamrl_ray.storage import write_atomically
 
 
-def write_report(standing: Standing, out: Path) -> list[Table]:
+def write_report(ranking: Ranking, out: Path) -> list[Table]:
     """Returns the tables that are meant for reading, the main ones first."""
-    results, plan, runs = Results(standing), standing.plan, standing.runs()
+    results, plan, runs = Results(ranking), ranking.plan, ranking.runs()
     evaluated = sum(run.status == "ok" and run.setting.phase == "eval" for run in runs)
     planned = len(plan.budgets) * plan.eval_seeds * len(plan.variants)
     mark = ""
@@ -27,21 +27,21 @@ def write_report(standing: Standing, out: Path) -> list[Table]:
         )
     panels = [results.panel(panel) for panel in plan.layout.panels]
     tables = [
-        *(results.ratios(), *panels, results.league(), *results.example()),
-        *(search_tables.winners(standing), search_tables.by_choice(standing)),
-        *(search_tables.counts(standing), search_tables.problems(standing)),
+        *(results.ratios(), *panels, results.comparison(), *results.example()),
+        *(search_tables.winners(ranking), search_tables.by_choice(ranking)),
+        *(search_tables.counts(ranking), search_tables.problems(ranking)),
     ]
-    mixed = search_tables.version_notes(standing)
+    mixed = search_tables.version_notes(ranking)
     flags = [name for name, on in {"partial": mark, "mixed_versions": mixed}.items() if on]
     shown = [replace(x, title=x.title + mark, notes=x.notes + mixed) for x in tables if x.rows]
     brief = "".join(f" ({name.replace('_', ' ')})" for name in flags)
-    drawn = pictures(standing, results, [x for x in panels if x.rows], brief)
-    texts = {"runs.csv": as_csv(search_tables.every_run(standing))}
+    drawn = pictures(ranking, results, [x for x in panels if x.rows], brief)
+    texts = {"runs.csv": as_csv(search_tables.every_run(ranking))}
     for table in shown:
         texts[f"{table.name}.csv"] = as_csv(table, flags)
         texts[f"{table.name}.md"] = as_markdown(table)
         texts[f"{table.name}.tex"] = as_latex(table)
-    texts["report.html"] = _page(standing, shown, drawn, mark)
+    texts["report.html"] = _page(ranking, shown, drawn, mark)
     for name, text in texts.items():
         write_atomically(out / name, text.encode())
     for picture in drawn:
@@ -54,9 +54,9 @@ def write_report(standing: Standing, out: Path) -> list[Table]:
     return shown
 
 
-def _page(standing: Standing, tables: list[Table], drawn: list[Picture], mark: str) -> str:
+def _page(ranking: Ranking, tables: list[Table], drawn: list[Picture], mark: str) -> str:
     pages = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), autoescape=True)
     pages.filters |= {"parts": parts, "printable": printable}
     images = {each.name: (each.title, base64.b64encode(each.png).decode()) for each in drawn}
     template = pages.get_template("page.html.jinja")
-    return template.render(plan=standing.plan, tables=tables, images=images, mark=mark)
+    return template.render(plan=ranking.plan, tables=tables, images=images, mark=mark)

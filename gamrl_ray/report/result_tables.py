@@ -2,19 +2,19 @@
 
 from dataclasses import replace
 
-from gamrl_ray.layout import Panel, Quantity, Ratio
-from gamrl_ray.plan import Cell
-from gamrl_ray.records import Record
 from gamrl_ray.report.statistics import Estimate, Values, differences, estimate, ratios, values_of
 from gamrl_ray.report.table import Table, Value
-from gamrl_ray.standing import Standing
+from gamrl_ray.results.layout import Panel, Quantity, Ratio
+from gamrl_ray.results.plan import Cell
+from gamrl_ray.results.ranking import Ranking
+from gamrl_ray.results.records import Record
 from gamrl_ray.storage import Json
 
 
 class Results:
-    def __init__(self, standing: Standing) -> None:
-        self.plan, self.layout = standing.plan, standing.plan.layout
-        self.runs = {cell: standing.evaluation_runs(cell) for cell in self.plan.budgets}
+    def __init__(self, ranking: Ranking) -> None:
+        self.plan, self.layout = ranking.plan, ranking.plan.layout
+        self.runs = {cell: ranking.evaluation_runs(cell) for cell in self.plan.budgets}
         seeds = self.plan.eval_seeds
         self.method = f"Means over {seeds} evaluation seeds, with 95% Student-t intervals."
         if seeds == 1:
@@ -68,7 +68,7 @@ class Results:
         rows = [list(row) for row in zip(sizes, *(estimates[name] for name in shown), strict=True)]
         return Table(panel.name, panel.title, columns, rows if shown else [], [self.method])
 
-    def league(self) -> Table:
+    def comparison(self) -> Table:
         """Each algorithm at its winning setting, and its paired difference from the baseline."""
         plan, baseline = self.plan, self.layout.baseline
         measured = {name for runs in self.runs.values() for run in runs for name in run.metrics}
@@ -87,14 +87,16 @@ class Results:
                 row.append(Estimate(None) if cell.algorithm == baseline else self.estimate(paired))
             rows.append(row)
         budgets = " to ".join(map(str, sorted({f(plan.budgets.values()) for f in (min, max)})))
-        note = f"{self.method} Each cell had {budgets} proposal(s)."
+        note = f"{self.method} Each cell had {budgets} trial(s)."
         if compared:
             note += f" Δ is the difference from {baseline}, seed by seed."
         notes = [note] + ([] if self.layout.ratios else self.layout.notes)
-        return Table("league", "League", columns, rows if quantities else [], notes)
+        return Table(
+            "league", "Comparison of algorithms", columns, rows if quantities else [], notes
+        )
 
     def example(self) -> list[Table]:
-        """The exhibits of one run: the baseline's first, at the smallest size."""
+        """The examples of one run: the baseline's first, at the smallest size."""
         runs: list[Record] = [run for runs in self.runs.values() for run in runs if run.exhibits]
         if not runs:
             return []
@@ -103,10 +105,10 @@ class Results:
         note = (
             f"{setting.algorithm}, {self.layout.size_label} = {setting.size}, seed {setting.seed}."
         )
-        return [_exhibit_table(each, number, [note]) for number, each in enumerate(run.exhibits, 1)]
+        return [_example_table(each, number, [note]) for number, each in enumerate(run.exhibits, 1)]
 
 
-def _exhibit_table(exhibit: Json, number: int, notes: list[str]) -> Table:
+def _example_table(exhibit: Json, number: int, notes: list[str]) -> Table:
     columns = {str(name): str(name) for name in exhibit["columns"]}
     return Table(f"example_{number}", str(exhibit["title"]), columns, exhibit["rows"], notes)
 

@@ -8,8 +8,8 @@ from statistics import fmean, stdev
 
 from scipy.special import stdtrit
 
-from gamrl_ray.layout import Quantity
-from gamrl_ray.records import Record
+from gamrl_ray.results.layout import Quantity
+from gamrl_ray.results.records import Record
 
 # By seed and variant. None is a value that is undefined, such as a ratio over 0.
 Values = dict[tuple[int, str], float | None]

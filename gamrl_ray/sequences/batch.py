@@ -1,7 +1,9 @@
 """Padded batches, and the one place that knows how tokens are numbered and packed."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
@@ -22,12 +24,30 @@ def packed_type(symbols: int) -> torch.dtype:
     return next(x for x in (torch.int8, torch.int16, torch.int32) if symbols < torch.iinfo(x).max)
 
 
+@dataclass(frozen=True, eq=False)
+class Context:
+    """What sequences are conditioned on: sequence `i` belongs to `inputs[index[i]]`."""
+
+    inputs: "Batch"
+    index: Tensor
+    # For each input, whatever the task's energy or reward needs, such as its text.
+    details: Sequence[Any] = ()
+
+    @classmethod
+    def each(cls, inputs: "Batch", times: int = 1, details: Sequence[Any] = ()) -> "Context":
+        index = torch.arange(len(inputs), device=inputs.device).repeat_interleave(times)
+        return cls(inputs, index, details)
+
+    def by_sequence(self) -> list[Any]:
+        return [self.details[each] for each in self.index.tolist()]
+
+
 class Batch:
     """Sequences as `tokens[sequence, position]`: indices into the vocabulary, padded with -1."""
 
-    def __init__(self, tokens: Tensor) -> None:
+    def __init__(self, tokens: Tensor, context: Context | None = None) -> None:
         # In any integer type, so that large samples can be small.
-        self.packed = tokens
+        self.packed, self.context = tokens, context
 
     @classmethod
     def of(cls, rows: Sequence[Sequence[int]]) -> "Batch":
@@ -50,7 +70,8 @@ class Batch:
         return len(self.packed)
 
     def __getitem__(self, rows: Tensor | slice) -> "Batch":
-        return Batch(self.packed[rows])
+        context = self.context and replace(self.context, index=self.context.index[rows])
+        return Batch(self.packed[rows], context)
 
     def __repr__(self) -> str:
         return f"Batch(tokens={self.packed!r})"
@@ -78,19 +99,19 @@ class Batch:
         return torch.cat([piece.mask.sum(1) for piece in self.pieces()])
 
     def to(self, device: torch.device) -> "Batch":
-        return Batch(self.packed.to(device))
+        return Batch(self.packed.to(device), self.context)
 
     def pack(self, symbols: int) -> "Batch":
-        return Batch(self.packed.to(packed_type(symbols)))
+        return Batch(self.packed.to(packed_type(symbols)), self.context)
 
     def padded_to(self, width: int) -> "Batch":
         """Padded, or cut, to exactly this width."""
         if width == self.width:
             return self
-        return Batch(pad(self.packed, (0, width - self.width), value=PAD))
+        return Batch(pad(self.packed, (0, width - self.width), value=PAD), self.context)
 
     def trimmed(self) -> "Batch":
-        return Batch(self.packed[:, : int(self.lengths.max()) if len(self) else 0])
+        return Batch(self.packed[:, : int(self.lengths.max()) if len(self) else 0], self.context)
 
     def chunks(self, size: int) -> Iterator["Batch"]:
         return (self[start : start + size] for start in range(0, max(len(self), 1), size))

@@ -6,15 +6,15 @@ from pathlib import Path
 from typing import Any
 
 from gamrl_ray.console import errors, say
-from gamrl_ray.folder import SweepFolder
 from gamrl_ray.options import build
-from gamrl_ray.plan import Plan
-from gamrl_ray.records import Record
 from gamrl_ray.report.publish import write_report
 from gamrl_ray.report.render import for_terminal
 from gamrl_ray.report.search_tables import best_so_far
-from gamrl_ray.sweep.cluster import Capacity, find_cluster, ray_session
-from gamrl_ray.sweep.executor import Executor
+from gamrl_ray.results.folder import SweepFolder
+from gamrl_ray.results.plan import Plan
+from gamrl_ray.results.records import Record
+from gamrl_ray.sweep.on_ray.cluster import Capacity, find_cluster, ray_session
+from gamrl_ray.sweep.on_ray.executor import Executor
 from gamrl_ray.sweep.planning import make_plan, sized_for
 from gamrl_ray.sweep.progress import ProgressView
 from gamrl_ray.sweep.scheduler import Scheduler
@@ -28,7 +28,7 @@ class SweepResult:
     folder: Path
     # Every planned run: the search's, and the evaluation runs of each cell's winner.
     records: list[Record]
-    # Cells, as SIZE/ALGORITHM, in which no proposal ended well.
+    # Cells, as SIZE/ALGORITHM, in which no trial ended well.
     cells_without_winner: list[str]
 
     @property
@@ -62,15 +62,15 @@ def run_sweep(task: Task, **settings: Any) -> SweepResult:
                     plan = plan if asked.search_batch else sized_for(plan, capacity.slots())
                     _begin(plan, scheduler, tracker)
                 say(f"{plan.name} in {folder.path}: {plan.runs} runs, {capacity.slots()} at once")
-                with ProgressView(scheduler.standing) as progress:
+                with ProgressView(scheduler.ranking) as progress:
                     scheduler.listeners += [progress.note, tracker.record]
                     Executor(scheduler, capacity, asked.trial_timeout, tracker.points).run()
-        standing = folder.standing(say)
-        errors.print(for_terminal(best_so_far(standing)))
-        write_report(standing, folder.tables)
+        ranking = folder.ranking(say)
+        errors.print(for_terminal(best_so_far(ranking)))
+        write_report(ranking, folder.tables)
         tracker.finish()
-    no_winner = [str(cell) for cell in plan.budgets if standing.winner(cell) is None]
-    return SweepResult(folder.path, standing.runs(), no_winner)
+    no_winner = [str(cell) for cell in plan.budgets if ranking.winner(cell) is None]
+    return SweepResult(folder.path, ranking.runs(), no_winner)
 
 
 def _begin(plan: Plan, scheduler: Scheduler, tracker: Tracker) -> None:

@@ -7,15 +7,15 @@ import secrets
 from dataclasses import replace
 
 from gamrl_ray.errors import UserError, require
-from gamrl_ray.folder import Say
 from gamrl_ray.options import Choice, flag
-from gamrl_ray.plan import Cell, Plan
-from gamrl_ray.records import RESULTS_VERSION
-from gamrl_ray.sweep.settings import EVAL_SEEDS, PROPOSALS_A_CELL, TUNING_SEEDS, SweepSettings
+from gamrl_ray.results.folder import Say
+from gamrl_ray.results.plan import Cell, Plan
+from gamrl_ray.results.records import RESULTS_VERSION
+from gamrl_ray.sweep.settings import EVAL_SEEDS, TRIALS_A_CELL, TUNING_SEEDS, SweepSettings
 from gamrl_ray.tasks.base import Task
 
 SMALLEST_BATCH = 4
-MAX_PROPOSALS = 1_000_000
+MAX_TRIALS = 1_000_000
 
 
 def make_plan(task: Task, asked: SweepSettings, stored: Plan | None, say: Say) -> Plan:
@@ -68,18 +68,18 @@ def sized_for(plan: Plan, slots: int) -> Plan:
 def _budgets(
     cells: list[Cell], total: int | None, stored: Plan | None, say: Say
 ) -> dict[Cell, int]:
-    require((total or 0) <= MAX_PROPOSALS, f"--num-samples is past the limit of {MAX_PROPOSALS:,}")
+    require((total or 0) <= MAX_TRIALS, f"--num-samples is past the limit of {MAX_TRIALS:,}")
     if stored:
         usual = max(stored.budgets.values())
         budgets = {cell: stored.budgets.get(cell, usual) for cell in cells}
         if added := len(cells) - len(stored.budgets):
-            say(f"Adding {added} cell(s), each with the others' budget of {usual} proposals")
+            say(f"Adding {added} cell(s), each with the others' budget of {usual} trials")
     else:
-        total = total or PROPOSALS_A_CELL * len(cells)
+        total = total or TRIALS_A_CELL * len(cells)
         require(
             total >= len(cells),
             f"--num-samples {total} is below the number of cells, {len(cells)}: each pair of a "
-            "size and an algorithm needs at least one proposal",
+            "size and an algorithm needs at least one trial",
         )
         budgets = dict.fromkeys(cells, 0)
     poorest = sorted((budgets[cell], place) for place, cell in enumerate(cells))

@@ -14,19 +14,19 @@ from rich.progress import (
 )
 
 from gamrl_ray.console import errors, say
-from gamrl_ray.plan import Cell
-from gamrl_ray.records import Record
 from gamrl_ray.report.render import for_terminal
 from gamrl_ray.report.search_tables import best_so_far
-from gamrl_ray.standing import Standing
+from gamrl_ray.results.plan import Cell
+from gamrl_ray.results.ranking import Ranking
+from gamrl_ray.results.records import Record
 
 
 class ProgressView:
     """A live bar and table on a terminal. In a log file, a line at each twentieth."""
 
-    def __init__(self, standing: Standing) -> None:
-        self.standing, self.total = standing, standing.plan.runs
-        self.done = len(standing.runs())
+    def __init__(self, ranking: Ranking) -> None:
+        self.ranking, self.total = ranking, ranking.plan.runs
+        self.done = len(ranking.runs())
         self.bar = Progress(
             BarColumn(),
             MofNCompleteColumn(),
@@ -38,16 +38,16 @@ class ProgressView:
             speed_estimate_period=3600,
         )
         self.row = self.bar.add_task("", total=self.total, completed=self.done)
-        self.counts = {cell: self._count(cell) for cell in standing.plan.budgets}
+        self.counts = {cell: self._count(cell) for cell in ranking.plan.budgets}
         self.live = Live(
             console=errors, get_renderable=self._view, transient=True, refresh_per_second=1
         )
 
     def _count(self, cell: Cell) -> int:
-        return len(self.standing.search_runs(cell)) + len(self.standing.evaluation_runs(cell))
+        return len(self.ranking.search_runs(cell)) + len(self.ranking.evaluation_runs(cell))
 
     def _view(self) -> Group:
-        return Group(self.bar, for_terminal(best_so_far(self.standing)))
+        return Group(self.bar, for_terminal(best_so_far(self.ranking)))
 
     def note(self, record: Record) -> None:
         cell, before = Cell(record.setting.size, record.setting.algorithm), self.done

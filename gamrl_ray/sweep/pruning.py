@@ -5,16 +5,16 @@ from dataclasses import dataclass
 from itertools import accumulate
 from statistics import median
 
-from gamrl_ray.plan import Cell
-from gamrl_ray.records import Replicate
-from gamrl_ray.standing import Standing
+from gamrl_ray.results.plan import Cell
+from gamrl_ray.results.ranking import Ranking
+from gamrl_ray.results.records import Replicate
 
 FEWEST_PEERS = 3
 WARM_UP_REPORTS = 6
 
 
 @dataclass(frozen=True)
-class Bar:
+class PruningThreshold:
     """After each report, the median of the peers' best loss so far."""
 
     metric: str
@@ -32,17 +32,19 @@ def _losses(curve: list[dict[str, float | None]], metric: str, sign: int) -> lis
     return [math.inf if (value := point.get(metric)) is None else sign * value for point in curve]
 
 
-def bar_for(standing: Standing, cell: Cell, replicate: Replicate, before: int) -> Bar | None:
-    """From the finished runs of this cell and replicate in the proposals `before` a batch."""
-    metric = standing.plan.layout.objective.metric
+def threshold_for(
+    ranking: Ranking, cell: Cell, replicate: Replicate, before: int
+) -> PruningThreshold | None:
+    """From the finished runs of this cell and replicate in the trials `before` a batch."""
+    metric = ranking.plan.layout.objective.metric
     peers = [
-        list(accumulate(_losses(record.curve, metric, standing.sign), min))
+        list(accumulate(_losses(record.curve, metric, ranking.sign), min))
         for number in range(before)
-        for record in standing.proposal(cell, number)
+        for record in ranking.trial(cell, number)
         if record.status == "ok" and record.curve and record.setting.replicate == replicate
     ]
     if len(peers) < FEWEST_PEERS:
         return None
     reports = range(max(map(len, peers)))
     losses = (median(peer[min(report, len(peer) - 1)] for peer in peers) for report in reports)
-    return Bar(metric, standing.sign, tuple(losses))
+    return PruningThreshold(metric, ranking.sign, tuple(losses))

@@ -5,12 +5,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from gamrl_ray.errors import DamagedFileError
-from gamrl_ray.folder import Say, SweepFolder
-from gamrl_ray.plan import Cell, Plan
-from gamrl_ray.records import Record, Replicate, Setting
-from gamrl_ray.standing import Standing
+from gamrl_ray.results.folder import Say, SweepFolder
+from gamrl_ray.results.plan import Cell, Plan
+from gamrl_ray.results.ranking import Ranking
+from gamrl_ray.results.records import Record, Replicate, Setting
 from gamrl_ray.storage import Bundle
-from gamrl_ray.sweep.pruning import Bar, bar_for
+from gamrl_ray.sweep.pruning import PruningThreshold, threshold_for
 from gamrl_ray.sweep.search import propose
 from gamrl_ray.tasks.base import Task
 
@@ -25,7 +25,7 @@ class Job:
     key: str
     replicate: Replicate
     setting: Setting | None = None
-    bar: Bar | None = None
+    threshold: PruningThreshold | None = None
 
 
 @dataclass(frozen=True)
@@ -47,9 +47,9 @@ class Scheduler:
         say: Say,
     ) -> None:
         self.task, self.folder, self.plan, self.retries = task, folder, plan, retries
-        self.standing = Standing(plan, map(self._slim, folder.records(say)))
+        self.ranking = Ranking(plan, map(self._slim, folder.records(say)))
         if retry_failed:
-            self.standing.forget_failures()
+            self.ranking.forget_failures()
         self.listeners: list[Callable[[Record], None]] = []
         self._ready: deque[Job] = deque()
         self._open: Counter[Cell] = Counter()
@@ -59,7 +59,7 @@ class Scheduler:
         self._foreseen: list[Replicate] = []
 
     def start(self, plan: Plan) -> None:
-        self.plan = self.standing.plan = plan
+        self.plan = self.ranking.plan = plan
         for cell in plan.budgets:
             self._advance(cell)
         sizes = sorted({cell.size for cell, runs in self._open.items() if runs})
@@ -84,7 +84,7 @@ class Scheduler:
         if model is not None:
             model.write(self.folder.model_path(record.run_id))
         record.write(self.folder.record_path(record.run_id))
-        self.standing.add(self._slim(record))
+        self.ranking.add(self._slim(record))
         for listener in self.listeners:
             listener(record)
         cell = Cell(record.setting.size, record.setting.algorithm)
@@ -107,24 +107,27 @@ class Scheduler:
 
     def _advance(self, cell: Cell) -> None:
         """Open the runs that the cell's first unfinished batch lacks, or else its evaluation."""
-        plan, standing, budget = self.plan, self.standing, self.plan.budgets[cell]
-        first = next((n for n in range(budget) if not standing.is_finished(cell, n)), None)
-        bars: dict[Replicate, Bar | None] = {}
+        plan, ranking, budget = self.plan, self.ranking, self.plan.budgets[cell]
+        first = next((n for n in range(budget) if not ranking.is_finished(cell, n)), None)
+        thresholds: dict[Replicate, PruningThreshold | None] = {}
         if first is None:
-            winner = standing.winner(cell)
+            winner = ranking.winner(cell)
             settings = plan.settings(cell, winner.params, None) if winner else []
         else:
             start = first - first % plan.search_batch
             batch = range(start, min(start + plan.search_batch, budget))
-            proposals = zip(propose(self.task, standing, cell, batch), batch, strict=True)
-            settings = [each for proposal in proposals for each in plan.settings(cell, *proposal)]
-            bars = {
-                x: bar_for(standing, cell, x, start) for x in plan.replicates(cell.size, "search")
+            trials = zip(propose(self.task, ranking, cell, batch), batch, strict=True)
+            settings = [each for trial in trials for each in plan.settings(cell, *trial)]
+            thresholds = {
+                x: threshold_for(ranking, cell, x, start)
+                for x in plan.replicates(cell.size, "search")
             }
         for setting in settings:
-            if not standing.has(setting):
+            if not ranking.has(setting):
                 replicate = setting.replicate
-                job = Job(setting.run_id(plan.task_id), replicate, setting, bars.get(replicate))
+                job = Job(
+                    setting.run_id(plan.task_id), replicate, setting, thresholds.get(replicate)
+                )
                 self._open[cell] += 1
                 queue = self._ready if self._is_prepared(replicate) else self._waiting[replicate]
                 queue.append(job)

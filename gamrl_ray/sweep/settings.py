@@ -6,9 +6,9 @@ from typing import Literal
 
 from gamrl_ray.errors import require
 from gamrl_ray.options import check_options, option
-from gamrl_ray.plan import FIRST_TUNING_SEED
+from gamrl_ray.results.plan import FIRST_TUNING_SEED
 
-PROPOSALS_A_CELL, TUNING_SEEDS, EVAL_SEEDS, GPU_SHARE = 20, 1, 5, 0.25
+TRIALS_A_CELL, TUNING_SEEDS, EVAL_SEEDS, GPU_SHARE = 20, 1, 5, 0.25
 RESULTS = Path("results")
 
 
@@ -17,7 +17,7 @@ class SweepSettings:
     """A setting that is left out keeps the value that the folder's sweep has."""
 
     num_samples: int | None = option(
-        None, f"proposals in all; {PROPOSALS_A_CELL} a cell by default", least=1
+        None, f"trials in all; {TRIALS_A_CELL} a cell by default", least=1
     )
     sizes: tuple[int, ...] = option((), "sizes of the training data", least=1)
     algorithms: tuple[str, ...] = option((), "the algorithms to compare")
@@ -29,7 +29,7 @@ class SweepSettings:
     )
     out: Path | None = option(None, "the sweep's folder; results/TASK by default")
     search_batch: int | None = option(
-        None, "a cell's proposals that run at once; by default enough to fill the cluster", least=1
+        None, "a cell's trials that run at once; by default enough to fill the cluster", least=1
     )
     address: str | None = option(
         None, "HOST:PORT of a Ray cluster, or local; by default this machine's cluster, if any"

@@ -2,7 +2,7 @@
 
 # By name: the class, which is imported only when used, and a line for --help.
 TASKS = {
-    "motif": ("gamrl_ray.tasks.motif:MotifTask", "binary strings that contain a motif"),
+    "motif": ("gamrl_ray.tasks.motif.task:MotifTask", "binary strings that contain a motif"),
     "data": ("gamrl_ray.tasks.data:DataTask", "your own sequences and features"),
     "bleu": ("gamrl_ray.tasks.bleu.task:BleuTask", "translation, fine-tuned for BLEU or to a GAM"),
     "mdp": ("gamrl_ray.tasks.mdp.task:MdpTask", "average reward in a finite MDP"),

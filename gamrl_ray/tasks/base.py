@@ -8,9 +8,9 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from gamrl_ray.errors import require
-from gamrl_ray.layout import Layout
 from gamrl_ray.options import Space, Tunable, check_options, flag
-from gamrl_ray.records import Point, Replicate
+from gamrl_ray.results.layout import Layout
+from gamrl_ray.results.records import Point, Replicate
 from gamrl_ray.storage import Bundle, Json, digest
 
 if TYPE_CHECKING:

@@ -9,36 +9,42 @@ from typing import Any
 
 import torch
 
-from gamrl_ray.algorithms.base import Algorithm, OffPolicy
 from gamrl_ray.algorithms.dpg_off import DpgOff
-from gamrl_ray.algorithms.problem import Problem, Schedule, Traits
-from gamrl_ray.algorithms.training import Training
 from gamrl_ray.energy.checked import CheckedEnergy, CheckedPrior, DeviceName, Placement
-from gamrl_ray.energy.features import function_of, measure_all, parse_feature
-from gamrl_ray.energy.pool import Pool
-from gamrl_ray.energy.reference import STEERING_SIZE, Reference
 from gamrl_ray.errors import require
-from gamrl_ray.layout import Layout, Panel, Quantity
+from gamrl_ray.evaluation.description import described, new_bundle
+from gamrl_ray.evaluation.metrics import Evaluation, assess_shared
+from gamrl_ray.evaluation.stored import restore_reference
+from gamrl_ray.features.specs import function_of, measure_all, parse_feature
+from gamrl_ray.inference.pool import Pool
+from gamrl_ray.inference.reference import VALIDATION_SIZE, Reference
 from gamrl_ray.models.likelihood import fit_to_convergence
 from gamrl_ray.models.network import Architecture, Network, check_dimensions
+from gamrl_ray.models.networks import network_class, restore_network
+from gamrl_ray.models.policy import Policy
 from gamrl_ray.models.sampler import EvenMixture, Sampler
 from gamrl_ray.options import Choice, Space
-from gamrl_ray.records import Replicate
+from gamrl_ray.results.layout import Layout, Panel, Quantity
+from gamrl_ray.results.records import Replicate
 from gamrl_ray.seeding import derive_seed, stream
 from gamrl_ray.sequences.batch import PAD, Batch
 from gamrl_ray.sequences.vocabulary import MAX_LENGTH, Vocabulary
 from gamrl_ray.storage import Bundle, Json
-from gamrl_ray.tasks import matching
-from gamrl_ray.tasks.assessment import Study, assess_shared
-from gamrl_ray.tasks.stored_energy import restore_reference
-from gamrl_ray.tasks.user_code import fingerprint, modules_of
+from gamrl_ray.tasks.matching.layout import KL, TARGET_CE, layout
+from gamrl_ray.tasks.matching.task import MatchingTask
+from gamrl_ray.training.algorithm import Algorithm
+from gamrl_ray.training.loop import Training
+from gamrl_ray.training.off_policy import OffPolicy
+from gamrl_ray.training.problem import Problem, Traits
+from gamrl_ray.training.schedule import Schedule
+from gamrl_ray.user_code.fingerprints import fingerprint, modules_of
 
 REFERENCE_ESS, FEWEST_DRAWS, MOST_DRAWS = 5000, 48_000, 240_000
 PILOT_ROUNDS, MAX_HIDDEN = 30, 2048
 
 
 @dataclass(frozen=True)
-class EnergyTask(matching.MatchingTask):
+class EnergyTask(MatchingTask):
     """Sample p(x) ∝ exp(log_energy(x)). With no data, a size is the policy's number of units."""
 
     name = "energy"
@@ -134,16 +140,16 @@ class EnergyTask(matching.MatchingTask):
 
     def layout(self) -> Layout:
         moments = [Quantity(spec, f"moment_policy:{spec}") for spec in self.feature]
-        return matching.layout(
-            objective=matching.TARGET_CE,
+        return layout(
+            objective=TARGET_CE,
             size_label="units",
             ratios=[],
             panels=[Panel("kl", "KL from p", "kl", {"first proposal": "kl_prior"})]
             + [
                 Panel.of_moments(number, spec, "energy") for number, spec in enumerate(self.feature)
             ],
-            league=[
-                matching.KL,
+            comparison=[
+                KL,
                 Quantity("total variation", "tvd"),
                 Quantity("log Z", "log_z"),
                 *moments,
@@ -152,8 +158,9 @@ class EnergyTask(matching.MatchingTask):
         )
 
     def prepare(self, replicate: Replicate, device: torch.device) -> Bundle:
-        seed, bundle = replicate.seed, matching.new_bundle(self.vocabulary)
-        bundle.info["energy"] = {"kind": "function", "lengths": [self.min_length, self.max_length]}
+        seed, bundle = replicate.seed, new_bundle(self.vocabulary)
+        lengths = self.min_length, self.max_length
+        described(bundle)["energy"] = {"kind": "function", "lengths": lengths}
         generator = stream(seed, "energy", device)
         start = self._start(replicate, generator)
         start.store(bundle, "prior" if self.prior is None else "start")
@@ -164,7 +171,7 @@ class EnergyTask(matching.MatchingTask):
         advice = "give a prior that finds some, or a path of easier energies"
         nothing = f"none of {MOST_DRAWS:,} samples has P(x) > 0: {advice}"
         require(reference.pool.ess or self.path, nothing)
-        if reference.pool.ess < STEERING_SIZE:
+        if reference.pool.ess < VALIDATION_SIZE:
             pilot = self._pilot(problem, derive_seed(seed, "pilot"))
             pilot.store(bundle, "pilot")
             mixture = EvenMixture(start, pilot)
@@ -173,16 +180,18 @@ class EnergyTask(matching.MatchingTask):
             )
             require(reference.pool.ess, nothing)
         reference.store(bundle)
-        steering = reference.steering_sample(problem.energy, self.max_length, generator)
-        require(steering.ess, nothing)
-        steering.store(bundle, "steering")
-        assess_shared(self.study(bundle, replicate, device), bundle, generator)
+        sample = reference.validation_sample(problem.energy, self.max_length, generator)
+        require(sample.ess, nothing)
+        sample.store(bundle, "validation_sample")
+        evaluation = self.evaluation(bundle, replicate, device)
+        described(bundle)["metrics"] = assess_shared(evaluation, generator)
         return bundle
 
     def _start(self, replicate: Replicate, generator: torch.Generator) -> Network:
         """White noise, or an imitation of the user's prior."""
         architecture = Architecture(hidden=replicate.size)
-        network = Network(len(self.vocabulary), self.max_length, architecture, replicate.seed)
+        shape = len(self.vocabulary), self.max_length, architecture
+        network = network_class(self.network)(*shape, replicate.seed)
         network.to(generator.device).start_with_long_memory()
         if self.prior is None:
             return network.make_white_noise(self.min_length, self.max_length)
@@ -191,13 +200,13 @@ class EnergyTask(matching.MatchingTask):
         network.start_from_lengths(data.lengths).scale_output(0.1)
         return fit_to_convergence(network, data, validation, replicate.seed, max_updates=1000)
 
-    def _pilot(self, problem: Problem, seed: int) -> Network:
+    def _pilot(self, problem: Problem, seed: int) -> Policy:
         """A rough policy of its own, for a reference sample where the first proposal gives none."""
         algorithm, rounds = DpgOff(swap_test="always"), 0
         training = Training(problem, self.default_schedule(), algorithm.lr, seed)
-        for pool, _ in algorithm.pools(training):
-            algorithm.learn_from(training, pool)
-            rounds += not training.annealing
+        for _ in training.rounds():
+            algorithm.train_round(training)
+            rounds += bool(training.state.progress.ess) and not training.state.progress.annealing
             if rounds == PILOT_ROUNDS:
                 break
         return training.average
@@ -213,9 +222,13 @@ class EnergyTask(matching.MatchingTask):
         bound = None if self.log_bound is None else self.log_bound + rarest
         return Problem(energy, start, start, None, log_bound=bound, path=path)
 
-    def study(self, prepared: Bundle, replicate: Replicate, device: torch.device) -> Study:
-        start = Network.restore(prepared, "prior" if self.prior is None else "start", device)
+    def evaluation(
+        self, prepared: Bundle, replicate: Replicate, device: torch.device
+    ) -> Evaluation:
+        start = restore_network(prepared, "prior" if self.prior is None else "start", device)
         reference = restore_reference(prepared, device, start)
-        yardstick = Pool.restore(prepared, "steering", device)
+        validation_sample = Pool.restore(prepared, "validation_sample", device)
         features = {spec: parse_feature(spec, self.vocabulary) for spec in self.feature}
-        return Study(replace(self._problem(start), yardstick=yardstick), reference, features)
+        return Evaluation(
+            replace(self._problem(start), validation_sample=validation_sample), reference, features
+        )

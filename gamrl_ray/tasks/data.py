@@ -8,33 +8,37 @@ from types import ModuleType
 
 import torch
 
-from gamrl_ray.algorithms.base import Algorithm
-from gamrl_ray.algorithms.problem import Schedule, Traits
-from gamrl_ray.energy.features import function_of, measure_all, parse_feature
 from gamrl_ray.energy.fitting import Estimator
 from gamrl_ray.errors import UserError, require
-from gamrl_ray.layout import Layout, Panel, Quantity, Ratio
+from gamrl_ray.evaluation.description import described, new_bundle
+from gamrl_ray.evaluation.metrics import Evaluation, assess_shared
+from gamrl_ray.evaluation.stored import store_batches
+from gamrl_ray.features.specs import function_of, measure_all, parse_feature
 from gamrl_ray.models.likelihood import fit_regularised
 from gamrl_ray.models.network import MAX_HIDDEN, check_dimensions
+from gamrl_ray.models.networks import network_class
 from gamrl_ray.options import option
-from gamrl_ray.records import Replicate
+from gamrl_ray.results.layout import Layout, Panel, Quantity, Ratio
+from gamrl_ray.results.records import Replicate
 from gamrl_ray.seeding import stream
 from gamrl_ray.sequences.readers import Source, read_sequences
 from gamrl_ray.sequences.splits import Splits, split
 from gamrl_ray.sequences.text import composed
 from gamrl_ray.sequences.vocabulary import MAX_LENGTH, Unit, Vocabulary, tokenise
 from gamrl_ray.storage import Bundle, Json, digest
-from gamrl_ray.tasks import matching
-from gamrl_ray.tasks.assessment import Study, assess_shared
-from gamrl_ray.tasks.gam_study import GamRecipe
-from gamrl_ray.tasks.stored_energy import store_batches
-from gamrl_ray.tasks.user_code import fingerprint, modules_of
+from gamrl_ray.tasks.matching.gam_recipe import GamRecipe
+from gamrl_ray.tasks.matching.layout import KL_COLUMNS, TARGET_CE, VALIDATION_CE, layout
+from gamrl_ray.tasks.matching.task import MatchingTask, check_tokens
+from gamrl_ray.training.algorithm import Algorithm
+from gamrl_ray.training.problem import Traits
+from gamrl_ray.training.schedule import Schedule
+from gamrl_ray.user_code.fingerprints import fingerprint, modules_of
 
 MOST_HELD_OUT, USUAL_SIZE = 2000, 20_000
 
 
 @dataclass(frozen=True)
-class DataTask(matching.MatchingTask, Source):
+class DataTask(MatchingTask, Source):
     """A prior and a GAM fitted to your sequences, and a policy that samples the GAM."""
 
     name = "data"
@@ -44,7 +48,7 @@ class DataTask(matching.MatchingTask, Source):
     require: tuple[str, ...] = option((), "features that no sequence may have at 0")
     tokens: Unit = option("characters", "what a token is")
     split_seed: int = option(0, "seeds the validation and test splits")
-    hidden: int = option(64, "units in the LSTM", least=1, most=MAX_HIDDEN)
+    hidden: int = option(64, "units in the network", least=1, most=MAX_HIDDEN)
     estimator: Estimator = option("snis", "how the fit of λ estimates the GAM's moments")
 
     @cached_property
@@ -124,14 +128,14 @@ class DataTask(matching.MatchingTask, Source):
     def check(self, size: int, algorithm: Algorithm) -> None:
         super().check(size, algorithm)
         self.splits.check_size(size)
-        matching.check_tokens(size, self._longest)
+        check_tokens(size, self._longest)
 
     def layout(self) -> Layout:
         dpg = ("dpg_off", "ce_policy")
         moments = [Quantity(spec, f"moment_policy:{spec}") for spec in self._specs]
-        return matching.layout(
+        return layout(
             # Data says nothing of an energy that was told to differ from the data.
-            objective=matching.TARGET_CE if self.moment or self.require else matching.VALIDATION_CE,
+            objective=TARGET_CE if self.moment or self.require else VALIDATION_CE,
             size_label="|D|",
             ratios=[
                 Ratio("ce_dpg_over_distill", "CE dpg / distill", dpg, ("distill", "ce_policy")),
@@ -142,9 +146,9 @@ class DataTask(matching.MatchingTask, Source):
                 Panel("ce", "Test CE", "ce_policy", {"r": "ce_prior", "GAM": "ce_ebm"}),
                 *(Panel.of_moments(number, spec) for number, spec in enumerate(self._specs)),
             ],
-            league=[
+            comparison=[
                 Quantity("test CE", "ce_policy"),
-                *(*matching.LEAGUE_KL, *moments, Quantity("copied from D", "copied")),
+                *(*KL_COLUMNS, *moments, Quantity("copied from D", "copied")),
             ],
             notes=["CE is in nats a token, the end token included, and KL in nats a sequence."],
         )
@@ -153,25 +157,28 @@ class DataTask(matching.MatchingTask, Source):
         recipe, seed = self._recipe, replicate.seed
         parts = self.splits.subset(replicate.size, seed), self.splits.validation, self.splits.test
         data, validation, test = (recipe.vocabulary.encode(part).to(device) for part in parts)
-        bundle = matching.new_bundle(recipe.vocabulary)
+        bundle = new_bundle(recipe.vocabulary)
         store_batches(bundle, data=data, validation=validation, test=test)
         fitter = recipe.fitter(data)
         values = measure_all(list(fitter.features.values()), data).T
-        bundle.info["warnings"] += [
+        described(bundle)["warnings"] += [
             f"{name} is constant on D, at {float(row[0]):g}"
             for name, row in zip(fitter.features, values, strict=True)
             if row.min() == row.max()
         ]
         shape = len(recipe.vocabulary), self._longest, self.hidden
-        prior = fit_regularised(*shape, data, validation, seed)
+        prior = fit_regularised(network_class(self.network), *shape, data, validation, seed)
         generator = stream(seed, "weights", device)
         recipe.store(bundle, fitter.fit(prior, generator), generator)
-        del prior, data, validation, test  # the study restores its own
-        assess_shared(self.study(bundle, replicate, device), bundle, generator)
+        del prior, data, validation, test  # the evaluation restores its own
+        evaluation = self.evaluation(bundle, replicate, device)
+        described(bundle)["metrics"] = assess_shared(evaluation, generator)
         return bundle
 
-    def study(self, prepared: Bundle, replicate: Replicate, device: torch.device) -> Study:
-        return self._recipe.study(prepared, device)
+    def evaluation(
+        self, prepared: Bundle, replicate: Replicate, device: torch.device
+    ) -> Evaluation:
+        return self._recipe.evaluation(prepared, device)
 
 
 def _parse_moment(text: str) -> tuple[str, float]:

@@ -12,7 +12,7 @@ import wandb
 from wandb.sdk.wandb_setup import singleton
 
 from gamrl_ray.errors import UserError, require
-from gamrl_ray.layout import Layout
+from gamrl_ray.results.layout import Layout
 from gamrl_ray.storage import Json
 from gamrl_ray.tracking.content import DEFAULT_PROJECT, Holding, safe_name, split_path
 

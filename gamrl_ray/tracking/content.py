@@ -8,9 +8,9 @@ from dataclasses import asdict, dataclass, field
 from functools import cache
 
 from gamrl_ray.errors import require
-from gamrl_ray.plan import Cell, Plan
-from gamrl_ray.records import Record, Setting
-from gamrl_ray.standing import Standing
+from gamrl_ray.results.plan import Cell, Plan
+from gamrl_ray.results.ranking import Ranking
+from gamrl_ray.results.records import Record, Setting
 from gamrl_ray.storage import Json, digest, from_json, to_json
 
 DEFAULT_PROJECT = "gamrl-ray"
@@ -108,7 +108,7 @@ def summary(record: Record) -> Json:
     }
 
 
-def standing_from(runs: Iterable[tuple[Json, Json]], source: str, sweep: str | None) -> Standing:
+def ranking_from(runs: Iterable[tuple[Json, Json]], source: str, sweep: str | None) -> Ranking:
     """From the config and summary of each run of a project."""
     ours = [(config, result) for config, result in runs if "plan" in config and "sweep" in config]
     names = sorted({config["sweep"] for config, _ in ours})
@@ -118,10 +118,15 @@ def standing_from(runs: Iterable[tuple[Json, Json]], source: str, sweep: str | N
         f"choose one of the sweeps in {source} with --sweep: {', '.join(names)}",
     )
     chosen = [(config, result) for config, result in ours if config["sweep"] == (sweep or names[0])]
-    plans = [Plan.from_json(unpack(packed)) for packed in {config["plan"] for config, _ in chosen}]
+    plans = [
+        Plan.from_json(unpack(packed), source)
+        for packed in {config["plan"] for config, _ in chosen}
+    ]
     records = [
-        Record.from_json(unpack(result["record"])) for _, result in chosen if "record" in result
+        Record.from_json(unpack(result["record"]), source)
+        for _, result in chosen
+        if "record" in result
     ]
     # Of two copies of one run, the later in this order counts.
     records.sort(key=lambda record: record.status != "failed")
-    return Standing(max(plans, key=lambda plan: plan.revision), records)
+    return Ranking(max(plans, key=lambda plan: plan.revision), records)

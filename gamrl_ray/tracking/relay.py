@@ -16,8 +16,8 @@ from itertools import chain
 from typing import Any
 
 from gamrl_ray.errors import UserError, require
-from gamrl_ray.folder import SweepFolder
-from gamrl_ray.records import Record, Setting
+from gamrl_ray.results.folder import SweepFolder
+from gamrl_ray.results.records import Record, Setting
 from gamrl_ray.storage import Json, digest
 from gamrl_ray.tracking import client, content
 from gamrl_ray.tracking.content import Holding
@@ -31,7 +31,7 @@ _answering = threading.Lock()
 
 
 @dataclass(frozen=True)
-class Parcel:
+class Upload:
     """A run that W&B should have, and the way to send it."""
 
     key: str
@@ -96,7 +96,7 @@ class Relay:
     def _id(self, key: str) -> Json:
         return {"id": self.inventory.id_for(f"{self.plan.name}-{key}")}
 
-    def _trial(self, record: Record) -> Parcel:
+    def _trial(self, record: Record) -> Upload:
         holding = Holding(content.summary(record), len(record.curve))
 
         def send() -> None:
@@ -105,9 +105,9 @@ class Relay:
             run.summary.update(holding.summary)
             self.logger.finish(run, failed=record.status == "failed")
 
-        return Parcel(record.run_id, digest(record.to_json()), holding, send)
+        return Upload(record.run_id, digest(record.to_json()), holding, send)
 
-    def _tables(self) -> list[Parcel]:
+    def _tables(self) -> list[Upload]:
         folder = self.folder.tables
         if not (page := folder / "report.html").exists():
             return []
@@ -117,18 +117,18 @@ class Relay:
         def send() -> None:
             self.logger.log_files(content.tables_description(self.plan) | self._id(stamp), folder)
 
-        return [Parcel(stamp, stamp, Holding(rows=1, file_sizes=sizes), send)]
+        return [Upload(stamp, stamp, Holding(rows=1, file_sizes=sizes), send)]
 
-    def _has(self, parcel: Parcel) -> bool:
-        return self.inventory.has(f"{self.plan.name}-{parcel.key}", parcel.stamp, parcel.holding)
+    def _has(self, upload: Upload) -> bool:
+        return self.inventory.has(f"{self.plan.name}-{upload.key}", upload.stamp, upload.holding)
 
-    def _deliver(self, parcel: Parcel) -> None:
-        if parcel.key in self.open or not self._has(parcel):
-            parcel.send()
-            self.inventory.note(parcel.stamp)
+    def _deliver(self, upload: Upload) -> None:
+        if upload.key in self.open or not self._has(upload):
+            upload.send()
+            self.inventory.note(upload.stamp)
 
-    def _deliver_all(self, parcels: list[Parcel]) -> None:
-        wait([self._submit(x.key, partial(self._deliver, x), asked=False) for x in parcels])
+    def _deliver_all(self, uploads: list[Upload]) -> None:
+        wait([self._submit(x.key, partial(self._deliver, x), asked=False) for x in uploads])
 
     def _finish(self) -> None:
         self._deliver_all(self._tables())
@@ -139,7 +139,7 @@ class Relay:
             lacking = self._lacking()
             require(not lacking, f"the server lacks all or part of {len(lacking)} of them")
 
-    def _lacking(self) -> list[Parcel]:
+    def _lacking(self) -> list[Upload]:
         for pause in PAUSES:
             time.sleep(pause)
             self.inventory.forget()

@@ -15,8 +15,8 @@ from dataclasses import asdict
 
 from gamrl_ray.console import say
 from gamrl_ray.errors import UserError
-from gamrl_ray.folder import SweepFolder
-from gamrl_ray.records import Record, Setting
+from gamrl_ray.results.folder import SweepFolder
+from gamrl_ray.results.records import Record, Setting
 from gamrl_ray.storage import Json
 from gamrl_ray.tracking.content import split_path
 

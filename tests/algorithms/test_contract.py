@@ -7,17 +7,21 @@ import pytest
 import torch
 
 from gamrl_ray.algorithms import ALGORITHMS
-from gamrl_ray.algorithms.problem import Problem, Schedule, Traits
-from gamrl_ray.algorithms.training import Training
 from gamrl_ray.energy.process import MotifProcess
 from gamrl_ray.errors import UserError
-from gamrl_ray.models.network import Architecture, Network
+from gamrl_ray.models.network import Architecture
+from gamrl_ray.models.networks.lstm import Lstm
+from gamrl_ray.storage import Bundle
+from gamrl_ray.training.loop import Training
+from gamrl_ray.training.monitor import Monitor
+from gamrl_ray.training.problem import Problem, Traits
+from gamrl_ray.training.schedule import Schedule
 from tests.support.enumeration import every_sequence, exact_pool, kl, total_variation
 
 MATCHERS = [name for name in ALGORITHMS if name not in ("reinforce", "distill_cyclic")]
 NEED_POSITIVE = ["f_dpg_reverse_kl", "trajectory_balance"]
 SPACE = every_sequence(2, 4)
-NOISE = Network(2, 4, Architecture(), 0).make_white_noise(0, 4)
+NOISE = Lstm(2, 4, Architecture(), 0).make_white_noise(0, 4)
 SHORT = Schedule(max_updates=30, round_updates=10, target_ess=300)
 LONG = Schedule(max_updates=1000, batch_size=256, target_ess=4000, tolerance=1e-4)
 HAS_101 = MotifProcess("101", 4).has_motif
@@ -33,9 +37,10 @@ def hard(batch):
 
 def trained(algorithm, energy, schedule, seed=0, validation=None):
     bound = float((energy(SPACE) - NOISE.log_prob(SPACE)).max())
-    yardstick = exact_pool(energy, SPACE) if bound > -math.inf else None
-    problem = Problem(energy, NOISE, NOISE, yardstick, validation, bound)
+    validation_sample = exact_pool(energy, SPACE) if bound > -math.inf else None
+    problem = Problem(energy, NOISE, NOISE, validation_sample, validation, bound)
     training = Training(problem, schedule, algorithm.lr, seed)
+    algorithm.set_up(training)
     algorithm.train(training)
     return training
 
@@ -78,7 +83,7 @@ def test_a_need_for_positive_energies_is_stated_and_enforced(name):
 @pytest.mark.parametrize("name", ["dpg_off", "dpg_on", "reinforce", "dpg_baseline", "f_dpg"])
 def test_batches_without_weight_are_skipped_and_counted(name):
     training = trained(ALGORITHMS[name], lambda x: soft(x) - math.inf, SHORT)
-    assert (training.updates, training.skipped) == (0, 30)
+    assert (training.state.progress.updates, training.state.progress.skipped) == (0, 30)
     assert torch.equal(distribution(training), NOISE.log_prob(SPACE).exp())
 
 
@@ -90,9 +95,9 @@ def test_a_run_that_wrecks_its_policy_goes_back_to_the_best(name):
     algorithm = replace(ALGORITHMS[name], lr=0.2)
     training, target = trained(algorithm, near_noise, SHORT), near_noise(SPACE).softmax(0)
     assert algorithm.aims_at_target and kl(target, distribution(training)) > 3e-4
-    training.return_to_best()
+    summary = training.monitor.return_to_best(training.state)
     assert kl(target, distribution(training)) < 1e-4
-    assert training.state()["kl"] < 1e-4 and training.state()["best_step"] == 0
+    assert summary["kl"] < 1e-4 and summary["best_step"] == 0
 
 
 def test_reinforce_collapses():
@@ -113,13 +118,14 @@ def test_reinforce_collapses():
 def test_the_swap_schedule(schedule, swaps):
     # The empty sequence is far likelier under the noise than under p.
     algorithm = replace(ALGORITHMS["dpg_off"], lr=3e-3, **schedule)
-    assert trained(algorithm, soft, SHORT, validation=SPACE[:1]).swaps == swaps
+    assert trained(algorithm, soft, SHORT, validation=SPACE[:1]).state.progress.swaps == swaps
 
 
 def test_the_critic_learns_the_mass_of_each_prefix():
     algorithm = replace(ALGORITHMS["dpg_actor_critic"], swap_test="never")
     training = Training(Problem(hard, NOISE, NOISE, exact_pool(hard, SPACE)), LONG, 0.02, 0)
-    critic = algorithm.train_with_critic(training)
+    algorithm.run(training)
+    critic = training.state.loss.critic
     inputs, targets, _ = SPACE.teacher_forcing()
     with torch.no_grad():
         log_proposal = NOISE.next_log_probs(inputs).gather(1, targets[:, None])[:, 0].cumsum(0)
@@ -132,11 +138,31 @@ def test_the_critic_learns_the_mass_of_each_prefix():
 
 def test_a_rare_target_is_reached_through_easier_energies(generator):
     process = MotifProcess("1001011100010110", 17)
-    noise = Network(2, 17, Architecture(), 0).make_white_noise(17, 17)
+    noise = Lstm(2, 17, Architecture(), 0).make_white_noise(17, 17)
     schedule, curve = Schedule(max_updates=800, round_updates=10, max_draws=4000), []
     problem = Problem(process.log_prob, noise, noise, None, path=process.softened)
-    training = Training(problem, schedule, 0.02, 0, curve.append)
+    training = Training(problem, schedule, 0.02, 0, Monitor(problem, curve.append))
     replace(ALGORITHMS["dpg_off"], swap_test="always").train(training)
     betas = [point["beta"] for point in curve if "beta" in point]
-    assert len(betas) > 2 and betas == sorted(betas) and not training.annealing
+    assert len(betas) > 2 and betas == sorted(betas) and not training.state.progress.annealing
     assert process.has_motif(training.average.sample(1000, generator)).double().mean() > 0.9
+
+
+@pytest.mark.parametrize("name", [*MATCHERS, "reinforce"])
+def test_a_run_carries_on_exactly_from_its_stored_state(name, tmp_path):
+    algorithm, schedule = (
+        ALGORITHMS[name],
+        replace(SHORT, max_updates=60, patience=1, tolerance=0.1),
+    )
+    whole = trained(algorithm, soft, schedule)
+    first, second = (Training(whole.problem, schedule, algorithm.lr, 0) for _ in "ab")
+    algorithm.set_up(first)
+    first.between_rounds = lambda state: state.to_bundle().write(
+        tmp_path / str(state.progress.step)
+    )
+    algorithm.train(first)
+    algorithm.set_up(second)
+    second.state.load(Bundle.read(tmp_path / "20"))
+    algorithm.train(second)
+    assert torch.equal(distribution(second), distribution(whole))
+    assert replace(second.state.progress, seconds=0) == replace(whole.state.progress, seconds=0)

@@ -3,7 +3,7 @@
 import pytest
 
 from gamrl_ray import MotifTask
-from gamrl_ray.folder import SweepFolder
+from gamrl_ray.results.folder import SweepFolder
 from tests.cluster.machines import Machine
 from tests.support.toy import ROOT, ended, sweep_without_ray, wait_until
 

@@ -3,16 +3,16 @@ from dataclasses import replace
 import pytest
 import torch
 
-from gamrl_ray.energy.features import Feature, measure_all, parse_feature
 from gamrl_ray.energy.fitting import GamFitter
 from gamrl_ray.energy.gam import Gam
 from gamrl_ray.errors import UserError
-from gamrl_ray.models.network import Network
+from gamrl_ray.features.specs import Feature, measure_all, parse_feature
+from gamrl_ray.models.networks.lstm import Lstm
 from gamrl_ray.seeding import stream
 from tests.support.enumeration import BITS, SMALL, every_sequence
 
 SPACE = every_sequence(2, 8)
-PRIOR = Network(2, 8, SMALL, 0).make_white_noise(4, 8)
+PRIOR = Lstm(2, 8, SMALL, 0).make_white_noise(4, 8)
 
 
 def fitter(targets, **settings):

@@ -10,9 +10,9 @@ import torch
 
 import gamrl_ray
 from gamrl_ray.models.devices import run_conditions
-from gamrl_ray.records import Setting
-from gamrl_ray.tasks.running import prepare, run_setting
-from gamrl_ray.trained import Run
+from gamrl_ray.results.records import Setting
+from gamrl_ray.runs.executing import prepare, run_setting
+from gamrl_ray.runs.trained import Run
 
 CPU, CUDA = torch.device("cpu"), torch.device("cuda")
 SHORT = {"motif": "10110", "length": 8}
@@ -92,6 +92,9 @@ MATCHING = {"log_z": 0.1, "kl_prior": 0.1, "ce_prior": 0.01, "ce_ebm": 0.01}
 CASES = {
     "motif": Case(partial(_motif, "smoke"), 100, MATCHING | {"log_z": 0.6, "kl_prior": 0.4}),
     "motif, exact": Case(partial(_motif, "smoke", energy="exact"), 100, MATCHING),
+    "motif, transformer": Case(
+        partial(_motif, "smoke", energy="exact", network="transformer"), 100, MATCHING, ("dpg_off",)
+    ),
     "motif, rare": Case(_rare_energy, 100, {"entropy": 1e-9, "ce_prior": 1e-5}, ("dpg_off",)),
     "motif, scarce": Case(
         partial(_motif, "scarce", max_updates=10), 20, {"ce_ebm": 0.05}, ("dpg_off",)

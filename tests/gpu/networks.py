@@ -5,7 +5,8 @@ import time
 import torch
 
 from gamrl_ray.models.devices import run_conditions
-from gamrl_ray.models.network import Architecture, Network
+from gamrl_ray.models.network import Architecture
+from gamrl_ray.models.networks.lstm import Lstm
 from gamrl_ray.seeding import stream
 from tests.support.enumeration import assert_same_gradient, gradient
 
@@ -20,7 +21,7 @@ CASES = {
 
 def check(symbols, length, architecture, n, folder=None):
     """Returns the seconds that each device takes to sample."""
-    on_cpu = Network(symbols, length + 10, architecture, 0).scale_output(3.0)
+    on_cpu = Lstm(symbols, length + 10, architecture, 0).scale_output(3.0)
     on_cpu.position_bias.data[:length, 0], on_cpu.position_bias.data[length:, 0] = -20, 20
     on_gpu, seconds = on_cpu.copy().to("cuda"), {}
     with run_conditions():

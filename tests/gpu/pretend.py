@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from gamrl_ray.tasks.motif import MotifTask
+from gamrl_ray.tasks.motif.task import MotifTask
 
 CPU, CUDA = torch.device("cpu"), torch.device("cuda", 0)
 RealGenerator = torch.Generator

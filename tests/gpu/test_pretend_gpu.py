@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from gamrl_ray import EnergyTask
-from gamrl_ray.folder import SweepFolder
+from gamrl_ray.results.folder import SweepFolder
 from gamrl_ray.seeding import stream
 from tests.gpu import cases, networks
 from tests.gpu.pretend import pretend_gpu
@@ -60,7 +60,7 @@ def test_the_motif_sweep_and_its_tables_run_on_it(tmp_path):
     driver = start_sweep(*words.split(), "--out", tmp_path, task=task, **ONE_GPU)
     status, output = ended(driver)
     assert status == 0 and "warning" not in output, output
-    runs = SweepFolder(tmp_path).standing(print).runs()
+    runs = SweepFolder(tmp_path).ranking(print).runs()
     assert [run.provenance["device"] for run in runs] == ["pretend GPU"] * 6
     tables = subprocess.check_output([sys.executable, ROOT / "analysis/tables.py", tmp_path])
     assert b"CE dpg / distill" in tables

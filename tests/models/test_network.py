@@ -1,3 +1,5 @@
+"""The contract of every network."""
+
 import math
 from dataclasses import replace
 
@@ -7,9 +9,11 @@ import torch
 from gamrl_ray.models import devices
 from gamrl_ray.models.devices import CPU_BATCHING, GPU_BATCHING
 from gamrl_ray.models.likelihood import fit_as_published, fit_to_convergence
-from gamrl_ray.models.network import Architecture, Network
+from gamrl_ray.models.network import Architecture
+from gamrl_ray.models.networks import NETWORKS, network_class, restore_network
 from gamrl_ray.models.sampler import EvenMixture, cross_entropy
 from gamrl_ray.sequences.batch import Batch
+from gamrl_ray.storage import Bundle
 from tests.support.enumeration import (
     BITS,
     SMALL,
@@ -25,10 +29,15 @@ PAPER_LIKE = Architecture(hidden=10, layers=2, dropout=0.2, positional=False)
 SHAPES = [(2, 7, SMALL), (3, 4, PAPER_LIKE), (40, 2, SMALL), (1, 5, SMALL)]
 
 
+@pytest.fixture(params=NETWORKS)
+def kind(request):
+    return network_class(request.param)
+
+
 @pytest.fixture(params=SHAPES, ids=["compact", "two layers", "many symbols", "one symbol"])
-def world(request):
+def world(request, kind):
     symbols, longest, architecture = request.param
-    return random_network(symbols, longest, 0, architecture), every_sequence(symbols, longest)
+    return random_network(symbols, longest, 0, architecture, kind), every_sequence(symbols, longest)
 
 
 def test_probabilities_sum_to_one_under_the_cap(world):
@@ -36,7 +45,7 @@ def test_probabilities_sum_to_one_under_the_cap(world):
     assert float(network.log_prob(space).exp().sum()) == pytest.approx(1, abs=1e-5)
 
 
-def test_fast_scoring_agrees_with_torchs_lstm(world):
+def test_scoring_by_steps_agrees_with_the_forward_pass(world):
     network, space = world
     assert torch.allclose(network.log_prob(space), network(space).double(), atol=1e-4)
 
@@ -56,8 +65,39 @@ def test_samples_follow_the_probabilities(world, generator):
     assert (errors.abs() < 5 * (n * expected).sqrt() + 3).all()
 
 
-def test_padding_and_neighbours_change_nothing():
-    network, batch = random_network(), BITS.encode(["01", "", "110101"])
+@torch.no_grad()
+def test_stepping_and_selecting_list_every_sequence_with_its_probability(world):
+    """Each step branches every prefix into all its extensions, in reverse order."""
+    network, space = world
+    stepper, symbols = network.stepper(), torch.arange(network.symbols).flip(0)
+    state, ids, prefixes, totals, found = stepper.start(1), torch.zeros(1).long(), [()], [0.0], {}
+    for _ in range(network.max_length):
+        log_probs, features = stepper.step(state, ids)
+        assert features.shape == (network.architecture.hidden, len(prefixes))
+        found |= {x: totals[n] + log_probs[0, n].item() for n, x in enumerate(prefixes)}
+        rows = torch.arange(len(prefixes)).flip(0).repeat_interleave(len(symbols))
+        state, ids = stepper.select(state, rows), symbols.repeat(len(prefixes)) + 1
+        pairs = list(zip(rows.tolist(), ids.tolist(), strict=True))
+        totals = [totals[row] + log_probs[each, row].item() for row, each in pairs]
+        prefixes = [(*prefixes[row], each - 1) for row, each in pairs]
+    found |= dict(zip(prefixes, totals, strict=True))
+    assert [found[tuple(x)] for x in space.rows()] == pytest.approx(network(space), abs=1e-4)
+
+
+def test_it_is_stored_by_kind_and_a_snapshot_shares_only_what_is_frozen(world, tmp_path):
+    (network, space), bundle = world, Bundle()
+    network.store(bundle, "policy")
+    bundle.write(tmp_path / "model")
+    restored = restore_network(Bundle.read(tmp_path / "model"), "policy", network.device)
+    network.output.bias.requires_grad_(False)
+    snapshot = network.copy()
+    network.output.weight.data.zero_()
+    assert torch.equal(restored.log_prob(space), snapshot.log_prob(space))
+    assert snapshot.output.bias is network.output.bias
+
+
+def test_padding_and_neighbours_change_nothing(kind):
+    network, batch = random_network(kind=kind), BITS.encode(["01", "", "110101"])
     alone = torch.cat([network.log_prob(Batch.of([row])) for row in batch.rows()])
     assert torch.allclose(network.log_prob(batch.padded_to(20)), alone, atol=1e-5)
 
@@ -67,9 +107,9 @@ def test_a_sequence_past_the_cap_is_impossible():
     assert scores[0] == -math.inf and scores[1] > -math.inf
 
 
-def test_white_noise_is_uniform_over_lengths_and_symbols():
+def test_white_noise_is_uniform_over_lengths_and_symbols(kind):
     space = every_sequence(3, 4, shortest=2)
-    scores = Network(3, 5, SMALL, 0).make_white_noise(2, 4).log_prob(space)
+    scores = kind(3, 5, SMALL, 0).make_white_noise(2, 4).log_prob(space)
     assert torch.allclose(scores, -math.log(3) * (space.lengths.double() + 1), atol=1e-5)
 
 
@@ -85,8 +125,8 @@ def test_cross_entropy_counts_the_end_token():
 
 
 @pytest.mark.parametrize("fit", [fit_as_published, fit_to_convergence])
-def test_maximum_likelihood_finds_the_source_and_leaves_the_start_alone(fit, generator):
-    source, start = random_network(longest=4), Network(2, 4, SMALL, 1)
+def test_maximum_likelihood_finds_the_source_and_leaves_the_start_alone(fit, kind, generator):
+    source, start = random_network(longest=4), kind(2, 4, SMALL, 1)
     space, before = every_sequence(2, 4), start.output.weight.clone()
     fitted = fit(start, source.sample(4000, generator), source.sample(1000, generator), seed=0)
     assert total_variation(fitted.log_prob(space).exp(), source.log_prob(space).exp()) < 0.06
@@ -95,8 +135,8 @@ def test_maximum_likelihood_finds_the_source_and_leaves_the_start_alone(fit, gen
 
 @pytest.mark.parametrize("batching", [CPU_BATCHING, GPU_BATCHING], ids=["cpu", "gpu"])
 @pytest.mark.parametrize("length", [0, 7, 8, 30, 40])
-def test_each_devices_batching_samples_and_scores_alike(batching, length, generator):
-    network = Network(2, 40, SMALL, 0).make_white_noise(length, length)
+def test_each_devices_batching_samples_and_scores_alike(batching, length, kind, generator):
+    network = kind(2, 40, SMALL, 0).make_white_noise(length, length)
     batch, scores = network.sample_scored(600, generator, batching)
     assert batch.lengths.tolist() == [length] * 600
     assert torch.allclose(scores, torch.tensor(-length * math.log(2)).double(), atol=1e-4)

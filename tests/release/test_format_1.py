@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from gamrl_ray import MotifTask, load_run, run_sweep
-from gamrl_ray.records import RESULTS_VERSION
+from gamrl_ray.results.records import RESULTS_VERSION
 from gamrl_ray.storage import FORMAT, Bundle
 
 STORED = Path(__file__).parent / "format_1"

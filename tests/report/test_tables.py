@@ -6,14 +6,14 @@ import pytest
 from markdown_it import MarkdownIt
 from scipy import stats
 
-from gamrl_ray.folder import SweepFolder
-from gamrl_ray.plan import Cell
 from gamrl_ray.report.publish import write_report
 from gamrl_ray.report.render import as_latex
 from gamrl_ray.report.result_tables import Results
 from gamrl_ray.report.statistics import Estimate, estimate, ratios
 from gamrl_ray.report.table import Table, parts
-from gamrl_ray.standing import Standing
+from gamrl_ray.results.folder import SweepFolder
+from gamrl_ray.results.plan import Cell
+from gamrl_ray.results.ranking import Ranking
 from tests.support.toy import ToyTask, sweep_without_ray
 
 HOSTILE = r"=<script>_a_ *b* | $c^2$ \end{table} 100% [red]&amp; {{ 1 }}"
@@ -24,7 +24,7 @@ pytestmark = pytest.mark.xdist_group("tables")
 def folder(tmp_path_factory):
     folder = SweepFolder(tmp_path_factory.mktemp("sweep"))
     sweep_without_ray(ToyTask(HOSTILE), folder.path, num_samples=12, algorithms=["plain", "other"])
-    write_report(folder.standing(print), folder.tables)
+    write_report(folder.ranking(print), folder.tables)
     return folder
 
 
@@ -56,9 +56,9 @@ def test_motifs_are_averaged_within_a_seed():
 
 
 def test_the_league_pairs_seeds(folder):
-    standing = folder.standing(print)
+    ranking = folder.ranking(print)
     plain, other = (
-        [run.metrics["loss"] for run in standing.evaluation_runs(Cell(1, name))]
+        [run.metrics["loss"] for run in ranking.evaluation_runs(Cell(1, name))]
         for name in ("plain", "other")
     )
     row = rows(folder.tables / "league.csv")[1]
@@ -67,17 +67,17 @@ def test_the_league_pairs_seeds(folder):
 
 
 def test_search_runs_never_enter_the_results(folder):
-    standing = folder.standing(print)
+    ranking = folder.ranking(print)
     spoiled = [
         replace(x, metrics=x.metrics | {"base": 1e9}) if x.setting.phase == "search" else x
-        for x in standing.runs()
+        for x in ranking.runs()
     ]
-    assert Results(Standing(standing.plan, spoiled)).ratios() == Results(standing).ratios()
+    assert Results(Ranking(ranking.plan, spoiled)).ratios() == Results(ranking).ratios()
 
 
 def test_the_same_records_give_the_same_bytes(folder, tmp_path):
-    standing = folder.standing(print)
-    write_report(Standing(standing.plan, reversed(standing.runs())), tmp_path)
+    ranking = folder.ranking(print)
+    write_report(Ranking(ranking.plan, reversed(ranking.runs())), tmp_path)
     assert {x.name: x.read_bytes() for x in tmp_path.iterdir()} == {
         x.name: x.read_bytes() for x in folder.tables.iterdir()
     }

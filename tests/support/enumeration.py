@@ -4,8 +4,9 @@ from itertools import product
 
 import torch
 
-from gamrl_ray.energy.pool import Pool
-from gamrl_ray.models.network import Architecture, Network
+from gamrl_ray.inference.pool import Pool
+from gamrl_ray.models.network import Architecture
+from gamrl_ray.models.networks.lstm import Lstm
 from gamrl_ray.sequences.batch import Batch
 from gamrl_ray.sequences.vocabulary import Vocabulary
 
@@ -18,9 +19,9 @@ def every_sequence(symbols, longest, shortest=0):
     return Batch.of([row for n in lengths for row in product(range(symbols), repeat=n)])
 
 
-def random_network(symbols=2, longest=6, seed=0, architecture=SMALL):
+def random_network(symbols=2, longest=6, seed=0, architecture=SMALL, kind=Lstm):
     """Far from uniform, and with most of its mass on long sequences."""
-    network = Network(symbols, longest, architecture, seed).scale_output(3.0)
+    network = kind(symbols, longest, architecture, seed).scale_output(3.0)
     network.output.bias.data[0] -= 1.5
     return network
 

@@ -12,15 +12,15 @@ from pathlib import Path
 
 import torch
 
-from gamrl_ray.folder import SweepFolder
-from gamrl_ray.layout import Layout, Panel, Quantity, Ratio
 from gamrl_ray.options import Tunable, option
+from gamrl_ray.results.folder import SweepFolder
+from gamrl_ray.results.layout import Layout, Panel, Quantity, Ratio
+from gamrl_ray.runs.executing import Pruned, prepare, run_setting
 from gamrl_ray.storage import Bundle
 from gamrl_ray.sweep.planning import make_plan
 from gamrl_ray.sweep.scheduler import Failure, Scheduler
 from gamrl_ray.sweep.settings import SweepSettings
 from gamrl_ray.tasks.base import Outcome, Task, exhibit
-from gamrl_ray.tasks.running import Pruned, prepare, run_setting
 
 ROOT = Path(__file__).parents[2]
 LOSS = Quantity("loss", "loss")
@@ -106,17 +106,17 @@ def sweep_without_ray(
             scheduler.failed(job, Failure("RuntimeError: as ordered"))
             continue
         prepared = Bundle.read(folder.cache_path(job.replicate.key(task.id)))
-        scheduler.finished(*run_setting(task, job.setting, prepared, cpu, _pruner(job.bar)))
+        scheduler.finished(*run_setting(task, job.setting, prepared, cpu, _pruner(job.threshold)))
         done.append(job.setting)
     return done
 
 
-def _pruner(bar):
+def _pruner(threshold):
     curve = []
 
     def watch(point):
         curve.append(point)
-        if bar and bar.is_missed_by(curve):
+        if threshold and threshold.is_missed_by(curve):
             raise Pruned
 
     return watch

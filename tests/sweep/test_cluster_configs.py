@@ -7,7 +7,7 @@ from moto.server import ThreadedMotoServer
 from ray.autoscaler._private.aws.config import bootstrap_aws
 from ray.autoscaler._private.util import prepare_config, validate_config
 
-from gamrl_ray.sweep.cluster import slots_on, startable_nodes
+from gamrl_ray.sweep.on_ray.cluster import slots_on, startable_nodes
 from tests.support.toy import ROOT
 
 

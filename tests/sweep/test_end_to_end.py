@@ -12,7 +12,7 @@ import pytest
 import ray  # noqa: F401  It puts its own copy of psutil on the path.
 
 from gamrl_ray import MotifTask, load_run, train
-from gamrl_ray.folder import SweepFolder
+from gamrl_ray.results.folder import SweepFolder
 from tests.support.toy import ROOT
 
 pytestmark = pytest.mark.xdist_group("end to end")
@@ -94,7 +94,7 @@ def test_a_winner_is_what_train_gives_for_its_setting(swept):
 
 
 def test_each_trial_has_an_offline_wandb_run(swept):
-    record = SweepFolder(swept[0]).standing(print).runs()[-1]
+    record = SweepFolder(swept[0]).ranking(print).runs()[-1]
     assert len(list(swept[0].glob("wandb/offline-run-*"))) == 16 + 1
     (run,) = swept[0].glob(f"wandb/offline-run-*{record.run_id}")
     command = [sys.executable, "-m", "wandb", "leet", "inspect", "--summary", "--json", run]

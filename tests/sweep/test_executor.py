@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from gamrl_ray.sweep.executor import _Queue
+from gamrl_ray.sweep.on_ray.executor import _Queue
 
 
 @pytest.mark.parametrize(("slots", "chosen"), [(3, 2), (5, 4), (64, 6)])

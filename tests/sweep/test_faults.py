@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from gamrl_ray import UserError, run_sweep
-from gamrl_ray.folder import SweepFolder
+from gamrl_ray.results.folder import SweepFolder
 from tests.support.toy import ToyTask, ended, outcomes, start_sweep, sweep_without_ray, wait_until
 
 
@@ -59,7 +59,7 @@ def test_trials_that_raise_or_hang_are_retried_and_recorded(tmp_path, gamrl):
     arguments = ["--controls", tmp_path, "--out", out, "--num-samples=2", "--eval-seeds=2"]
     status, output = ended(start_sweep(*arguments, "--trial-timeout=2", "--retries=1"))
     assert status == 1 and "2 run(s) failed" in output, output
-    records = SweepFolder(out).standing(print).runs()
+    records = SweepFolder(out).ranking(print).runs()
     raised, hung = [record for record in records if record.status == "failed"]
     assert "in _obey" in raised.error and raised.reason == "RuntimeError: as ordered"
     assert "in _obey" in hung.error and "past --trial-timeout 2" in hung.reason

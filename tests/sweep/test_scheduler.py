@@ -6,9 +6,9 @@ from collections import Counter
 import pytest
 
 from gamrl_ray import MotifTask, UserError
-from gamrl_ray.folder import SweepFolder
-from gamrl_ray.plan import Cell
-from gamrl_ray.records import Record
+from gamrl_ray.results.folder import SweepFolder
+from gamrl_ray.results.plan import Cell
+from gamrl_ray.results.records import Record
 from gamrl_ray.storage import Bundle
 from gamrl_ray.sweep.planning import make_plan, sized_for
 from gamrl_ray.sweep.scheduler import Failure, Scheduler
@@ -19,8 +19,8 @@ TASK = ToyTask()
 
 
 def winners(folder):
-    standing = SweepFolder(folder).standing(print)
-    return {cell.size: standing.winner(cell).params for cell in standing.plan.budgets}
+    ranking = SweepFolder(folder).ranking(print)
+    return {cell.size: ranking.winner(cell).params for cell in ranking.plan.budgets}
 
 
 def test_results_depend_on_neither_order_nor_interruptions(tmp_path):
@@ -96,7 +96,7 @@ def test_a_damaged_record_is_reported_and_run_again(tmp_path, content):
 
 
 def statuses(folder):
-    return Counter(run.status for run in SweepFolder(folder).standing(print).runs())
+    return Counter(run.status for run in SweepFolder(folder).ranking(print).runs())
 
 
 @pytest.mark.parametrize("tuning_seeds", [1, 2])
@@ -137,7 +137,7 @@ def test_a_preparation_that_always_raises_fails_its_runs_and_ends(tmp_path):
         attempts += 1
     assert scheduler.is_finished and attempts == 3
     assert [status for _, status, *_ in outcomes(tmp_path).values()] == ["failed"] * 6
-    assert scheduler.standing.winner(Cell(1, "plain")) is None
+    assert scheduler.ranking.winner(Cell(1, "plain")) is None
 
 
 def test_the_default_grid_has_work_for_64_slots_and_prepares_each_prior_once(tmp_path):

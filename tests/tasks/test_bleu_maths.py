@@ -1,19 +1,24 @@
 """Against enumeration, on a translator with two symbols and outputs of at most three."""
 
+from dataclasses import replace
 from itertools import product
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
 from scipy.special import softmax
 
+from gamrl_ray.algorithms.conditional import ALGORITHMS
+from gamrl_ray.features.specs import measure_all
 from gamrl_ray.models.translator import Translator
-from gamrl_ray.sequences.batch import Batch
-from gamrl_ray.tasks.bleu.algorithms import ALGORITHMS, Rollout, entropy_surrogate
-from gamrl_ray.tasks.bleu.conditional_gam import Tilt, fit_weights
+from gamrl_ray.sequences.batch import Batch, Context
+from gamrl_ray.tasks.bleu.conditional_gam import conditional_features, fit_weights
 from gamrl_ray.tasks.bleu.fine_tuning import SAMPLES, SOURCES
 from gamrl_ray.tasks.bleu.numbers import english, french
 from gamrl_ray.tasks.bleu.scores import Bleu
+from gamrl_ray.tasks.bleu.subwords import Subwords
+from gamrl_ray.training.loss import Minibatch
 from tests.support.enumeration import (
     assert_same_gradient,
     every_sequence,
@@ -30,22 +35,48 @@ def translator():
     return Translator(2, 8, seed=0, slack=1)
 
 
+def given(source, times):
+    return Context.each(Batch.of([[source]]), times)
+
+
 def log_probs(network, source=0):
-    return network.log_prob(network.encode(Batch.of([[source]])).repeated(len(SPACE)), SPACE)
+    return network(Batch(SPACE.tokens, given(source, len(SPACE))))
+
+
+def weights_of(name, reward, log_weights=None):
+    """From `[context, sample]`, with a value function of 0.7."""
+    contexts, samples = reward.shape
+    batch = Batch(
+        torch.zeros(reward.numel(), 0), Context.each(Batch(torch.zeros(contexts, 0)), samples)
+    )
+    log_energy = (reward if log_weights is None else log_weights).flatten()
+    scores = SimpleNamespace(sequences=0.0, summaries=torch.zeros(contexts, 1))
+    state = SimpleNamespace(value=lambda summaries: summaries + 0.7)
+    minibatch = Minibatch(batch, reward=reward.flatten(), log_energy=log_energy)
+    return ALGORITHMS[name].weights(minibatch, scores, state).view(reward.shape)
+
+
+@torch.no_grad()
+def test_stepping_agrees_with_scoring():
+    network, context = translator(), Context.each(Batch.of([[0], [1, 1]]))
+    state = network.select(network.start(2, context), torch.tensor([1, 0]))
+    steps = [network.step(state, torch.tensor(ids))[0] for ids in ([0, 0], [2, 2])]
+    expected = network(Batch(torch.ones(2, 1).long(), context)).flip(0)
+    assert torch.allclose(steps[0][2] + steps[1][0], expected, atol=1e-5)
 
 
 @pytest.mark.parametrize("source", [0, 1])
 def test_samples_follow_probabilities_that_sum_to_one(source, generator):
     network = translator()
     expected = log_probs(network, source).detach().exp()
-    samples = network.generate(network.encode(Batch.of([[source]])).repeated(40_000), generator)
+    samples = network.generate(given(source, 40_000), generator)
     assert float(expected.sum()) == pytest.approx(1, abs=1e-5)
     assert total_variation(shares(samples, SPACE), expected) < 0.015
 
 
 def test_padding_changes_nothing():
     network, outputs = translator(), Batch.of([[1], [0, 1, 1, 0]])
-    together = network.log_prob(network.encode(Batch.of([[0], [1, 1, 0]])), outputs)
+    together = network(Batch(outputs.tokens, Context.each(Batch.of([[0], [1, 1, 0]]))))
     assert together[0].item() == pytest.approx(log_probs(network)[2].item(), abs=1e-5)
 
 
@@ -54,19 +85,21 @@ def test_no_baseline_changes_the_expected_gradient(name):
     network = translator()
     log_policy = log_probs(network)
     draws = torch.tensor(list(product(range(len(SPACE)), repeat=3)))
-    weights = ALGORITHMS[name].weights(Rollout(REWARD[draws], torch.full(draws.shape, 0.7)))
+    weights = weights_of(name, REWARD[draws])
     expected = log_policy.detach()[draws].sum(1).exp() @ (weights * log_policy[draws]).mean(1)
     assert_same_gradient(gradient(expected, network), gradient(log_policy.exp() @ REWARD, network))
 
 
 def test_the_entropy_bonus_has_the_entropys_gradient():
     network = translator()
-    context = network.encode(Batch.of([[0]])).repeated(len(SPACE))
-    steps = network.steps(context, SPACE, with_entropy=True)
-    log_policy = steps[0].sum(1)
+    algorithm, log_policy = replace(ALGORITHMS["reinforce"], entropy_bonus=1.0), log_probs(network)
+    outputs = (Batch(row[None], given(0, 1)) for row in SPACE.tokens)
+    losses = [
+        algorithm.loss(Minibatch(x, reward=torch.zeros(1)), network.score(x), None) for x in outputs
+    ]
     assert_same_gradient(
-        gradient(log_policy.detach().exp() @ entropy_surrogate(*steps), network),
-        gradient(-log_policy.exp() @ log_policy, network),
+        gradient(log_policy.detach().exp() @ torch.stack(losses), network),
+        gradient(log_policy.exp() @ log_policy, network),
     )
 
 
@@ -78,7 +111,7 @@ def test_plain_reinforce_stays_on_a_poor_deterministic_output(bias, is_stuck, ge
     for _ in range(150):
         log_policy = log_probs(network)
         drawn = torch.multinomial(log_policy.detach().exp(), 16, True, generator=generator)[None]
-        weights = ALGORITHMS["reinforce"].weights(Rollout(0.1 + REWARD[drawn], torch.zeros(1)))
+        weights = weights_of("reinforce", 0.1 + REWARD[drawn])
         optimiser.zero_grad()
         (-weights * log_policy[drawn]).mean().backward()
         optimiser.step()
@@ -91,8 +124,10 @@ def conditional_dpg_gain(log_policy, log_energy, contexts, generator):
     chances = log_policy.detach().exp()
     drawn = torch.multinomial(chances, contexts * SAMPLES, True, generator=generator)
     drawn = drawn.view(contexts, SAMPLES)
-    rollout = Rollout(REWARD[drawn], REWARD[drawn], (log_energy - log_policy.detach())[drawn])
-    return (ALGORITHMS["dpg_conditional"].weights(rollout) * log_policy[drawn]).mean()
+    weights = weights_of(
+        "dpg_conditional", REWARD[drawn], (log_energy - log_policy.detach())[drawn]
+    )
+    return (weights * log_policy[drawn]).mean()
 
 
 @pytest.mark.parametrize("source", [0, 1])
@@ -118,7 +153,7 @@ def test_from_afar_conditional_dpg_still_ends_at_p(generator):
 
 def test_conditional_dpg_skips_a_context_without_mass():
     log_weights = torch.tensor([[0.0, 0.0], [1.0, 3.0]]).log()
-    weights = ALGORITHMS["dpg_conditional"].weights(Rollout(REWARD, REWARD, log_weights))
+    weights = weights_of("dpg_conditional", log_weights, log_weights)
     assert weights.flatten().tolist() == pytest.approx([0, 0, -0.5, 0.5])
 
 
@@ -134,8 +169,11 @@ def test_the_fit_recovers_the_weights_of_an_enumerable_conditional_gam():
 
 
 def test_features_and_weights_by_length():
-    tilt = Tilt(["length_ratio", "numbers_copied"], by_length=True, weights=[1, 10, 0, 100])
-    assert tilt(["7 ab", "8"], ["x 7", "x 7"]) == pytest.approx([34 / 3 + 100 * np.log(0.2), 1 / 3])
+    subwords = Subwords.learn(["7 ab", "8"], 20)
+    features = conditional_features(["length_ratio", "numbers_copied"], True, subwords)
+    batch = Batch(subwords.encode(["7 ab", "8"]).tokens, Context.each(SPACE[:1], 2, [("x 7", "")]))
+    tilt = measure_all(features, batch) @ torch.tensor([1, 10, 0, 100]).double()
+    assert tilt.tolist() == pytest.approx([34 / 3 + 100 * np.log(0.2), 1 / 3])
 
 
 def test_bleu_has_its_textbook_value():

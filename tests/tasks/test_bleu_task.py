@@ -5,16 +5,17 @@ import pytest
 import torch
 
 from gamrl_ray import BleuTask, UserError, train
+from gamrl_ray.algorithms.conditional import ALGORITHMS
 from gamrl_ray.models.translator import Translator
-from gamrl_ray.records import Replicate
-from gamrl_ray.tasks.bleu.algorithms import ALGORITHMS
-from gamrl_ray.tasks.bleu.conditional_gam import Tilt
+from gamrl_ray.results.records import Replicate
 from gamrl_ray.tasks.bleu.corpus import read_pairs
-from gamrl_ray.tasks.bleu.fine_tuning import FineTuning
+from gamrl_ray.tasks.bleu.fine_tuning import pose, schedule_of
 from gamrl_ray.tasks.bleu.numbers import generated_pairs
 from gamrl_ray.tasks.bleu.scores import Bleu
 from gamrl_ray.tasks.bleu.subwords import Subwords
 from gamrl_ray.tasks.bleu.translation import TextModel
+from gamrl_ray.training.loop import Training
+from gamrl_ray.training.monitor import Monitor
 
 CPU, REPLICATE = torch.device("cpu"), Replicate(150, 0)
 pytestmark = pytest.mark.xdist_group("bleu")
@@ -58,9 +59,12 @@ def test_fine_tuning_raises_the_reward(pretrained, name):
     prepared, pair = pretrained[1], generated_pairs(1)[0]
     prior = TextModel(Translator.restore(prepared, "prior", CPU), Subwords.restore(prepared))
     prior.network.norm.weight.data *= 0.6
-    algorithm, tilt = replace(ALGORITHMS[name], lr=2e-3), Tilt(**prepared.info["tilt"])
-    tuning = FineTuning(prior, tilt, [pair], algorithm, Bleu(), seed=0)
-    first, *_, last = (tuning.update(0) for _ in range(30))
+    algorithm, curve = replace(ALGORITHMS[name], lr=3e-3), []
+    problem = pose(prior, None, [pair], Bleu())
+    algorithm.run(
+        Training(problem, schedule_of(30), algorithm.lr, 0, Monitor(problem, curve.append))
+    )
+    _, first, *_, last = curve
     assert last["reward"] > first["reward"] + 0.08
     if name == "reinforce_value":
         assert last["value_error"] < first["value_error"] / 2

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from gamrl_ray.tasks.misses import Goals, Observed, energy_misses, policy_misses
+from gamrl_ray.evaluation.misses import Goals, Observed, energy_misses, policy_misses
 
 
 def flags(share, scale=1.0):

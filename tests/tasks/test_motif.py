@@ -7,10 +7,10 @@ import torch
 
 from gamrl_ray import MotifTask, load_run, train
 from gamrl_ray.algorithms import ALGORITHMS
-from gamrl_ray.models.network import Network
-from gamrl_ray.records import Replicate
+from gamrl_ray.models.networks.lstm import Lstm
+from gamrl_ray.results.records import Replicate
 from gamrl_ray.storage import Bundle
-from gamrl_ray.tasks.motif_presets import validation_size
+from gamrl_ray.tasks.motif.presets import validation_size
 from tests.support.enumeration import BITS, every_sequence
 
 CPU = torch.device("cpu")
@@ -46,8 +46,8 @@ def test_cyclic_distillation_moves_its_own_target_and_leaves_the_cache_alone(pre
 def test_cyclic_distillation_is_scored_on_the_target_that_it_was_given(prepared):
     cyclic = replace(ALGORITHMS["distill_cyclic"], cycle_rounds=1)
     outcome = TASK.run(prepared, REPLICATE, cyclic, lambda point: None, CPU)
-    given = TASK.study(prepared, REPLICATE, CPU).problem.yardstick
-    scores = Network.restore(outcome.model, "policy", CPU).log_prob(given.batch)
+    given = TASK.evaluation(prepared, REPLICATE, CPU).problem.validation_sample
+    scores = Lstm.restore(outcome.model, "policy", CPU).log_prob(given.batch)
     assert "kl_own_target" in outcome.metrics
     assert outcome.metrics["ce_target"] == pytest.approx(given.cross_entropy(scores))
 
@@ -103,6 +103,15 @@ def test_reported_figures_agree_with_enumeration(tmp_path):
         frequency = float(scores[has_motif].exp().sum())
         assert metrics[f"freq_{name}"] == pytest.approx(frequency, abs=0.025)
     assert metrics["freq_policy"] > 0.97
+
+
+def test_a_transformer_serves_as_prior_and_policy(gamrl, tmp_path):
+    words = "--motif 10110 --length 8 --network transformer --max-updates 200 --size 200 --lr 5e-3"
+    assert gamrl("train", "motif", *words.split(), "--out", tmp_path)[0] == 0
+    run = load_run(tmp_path)
+    assert run.metrics["kl"] < run.metrics["kl_prior"] / 2
+    assert sum("10110" in text for text in run.sample(1000)) > 950
+    assert Bundle.read(tmp_path / "model.safetensors").info["prior"]["kind"] == "transformer"
 
 
 def test_the_exact_energy_is_learned_from_white_noise():

@@ -10,7 +10,7 @@ import torch
 
 from gamrl_ray import Batch, DataTask, EnergyTask, UserError, load_run, train
 from gamrl_ray.algorithms import ALGORITHMS
-from gamrl_ray.records import Replicate
+from gamrl_ray.results.records import Replicate
 from tests.support.enumeration import BITS, every_sequence
 
 CPU = torch.device("cpu")

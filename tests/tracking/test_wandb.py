@@ -11,9 +11,9 @@ from dataclasses import replace
 import pytest
 
 from gamrl_ray import MotifTask, UserError, train
-from gamrl_ray.folder import SweepFolder
-from gamrl_ray.layout import Panel, Quantity
 from gamrl_ray.report.publish import write_report
+from gamrl_ray.results.folder import SweepFolder
+from gamrl_ray.results.layout import Panel, Quantity
 from gamrl_ray.storage import digest
 from gamrl_ray.tracking import content, tracker
 from tests.support.toy import ToyTask, ended, outcomes, start_sweep, sweep_without_ray, wait_until
@@ -138,7 +138,7 @@ def test_deleted_runs_come_back_and_count_once_whatever_the_mode(
     server, folder, gamrl, monkeypatch, tmp_path
 ):
     monkeypatch.setenv("WANDB_MODE", "offline")
-    write_report(folder.standing(print), folder.tables)
+    write_report(folder.ranking(print), folder.tables)
     with closing(tracker.Tracker(folder, "auto", PATH)) as sweep:
         sweep.start()
         assert sweep.finish()
@@ -240,12 +240,12 @@ def test_without_a_login_there_is_a_message_and_no_prompt(server, tmp_path):
 
 def test_a_retried_trial_counts_once(tmp_path):
     sweep_without_ray(ToyTask(), tmp_path, num_samples=2)
-    standing = SweepFolder(tmp_path).standing(print)
-    copies = [y for x in standing.runs() for y in (x, replace(x, status="failed"), x)][:-1]
-    runs = [(content.sweep_config(standing.plan), content.summary(each)) for each in copies]
-    assert content.standing_from([*runs, ({}, {})], PATH, None).runs() == standing.runs()
+    ranking = SweepFolder(tmp_path).ranking(print)
+    copies = [y for x in ranking.runs() for y in (x, replace(x, status="failed"), x)][:-1]
+    runs = [(content.sweep_config(ranking.plan), content.summary(each)) for each in copies]
+    assert content.ranking_from([*runs, ({}, {})], PATH, None).runs() == ranking.runs()
     with pytest.raises(UserError, match="no runs of a sweep"):
-        content.standing_from([({}, {})], PATH, None)
+        content.ranking_from([({}, {})], PATH, None)
 
 
 def test_the_dashboard_names_only_what_is_logged(server, tmp_path):

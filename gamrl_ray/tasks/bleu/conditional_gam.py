@@ -1,13 +1,16 @@
-"""The conditional GAM, P(y|x) = r(y|x) · exp⟨λ(x), φ(y; x)⟩."""
+"""Features and weights of the conditional GAM, P(y|x) = r(y|x) · exp⟨λ(x), φ(y; x)⟩."""
 
+import functools
 import math
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 from scipy.optimize import minimize
 from scipy.special import logsumexp, softmax
+
+from gamrl_ray.features.specs import Feature, on_device_of
+from gamrl_ray.tasks.bleu.subwords import Subwords
 
 RIDGE = 1e-4
 TYPICAL_WORDS = 10
@@ -34,34 +37,30 @@ FEATURES: dict[str, Callable[[str, str], float]] = {
 }
 
 
-@dataclass(frozen=True)
-class Tilt:
-    """⟨λ(x), φ(y; x)⟩, where λ(x) is constant or linear in the log of the source's length."""
+def conditional_features(
+    names: Sequence[str], by_length: bool, subwords: Subwords
+) -> tuple[Feature, ...]:
+    """Of batches whose context has pairs for details.
 
-    features: Sequence[str]
-    by_length: bool
-    # One for each feature, and then, by length, one slope for each.
-    weights: Sequence[float] = ()
+    With `by_length`, λ(x) is linear in the log of the source's length: each feature comes again,
+    multiplied by that.
+    """
+    texts = functools.lru_cache(maxsize=1)(subwords.with_pairs)
 
-    def values(self, outputs: Sequence[str], sources: Sequence[str]) -> np.ndarray:
-        """φ as `[output, feature]`."""
-        pairs = zip(outputs, sources, strict=True)
-        return np.array([[FEATURES[name](y, x) for name in self.features] for y, x in pairs])
+    def feature(name: str, is_slope: bool) -> Feature:
+        def value(output: str, source: str) -> float:
+            factor = math.log(len(source.split()) / TYPICAL_WORDS) if is_slope else 1
+            return FEATURES[name](output, source) * factor
 
-    def design(self, outputs: Sequence[str], sources: Sequence[str]) -> np.ndarray:
-        """What the weights multiply."""
-        values = self.values(outputs, sources)
-        if not self.by_length:
-            return values
-        log_lengths = np.array([[math.log(len(x.split()) / TYPICAL_WORDS)] for x in sources])
-        return np.hstack([values, values * log_lengths])
+        return Feature(
+            lambda batch: on_device_of(batch, [value(y, x) for y, (x, _) in texts(batch)]), None
+        )
 
-    def __call__(self, outputs: Sequence[str], sources: Sequence[str]) -> np.ndarray:
-        return np.asarray(self.design(outputs, sources) @ np.array(self.weights))
+    return tuple(feature(name, slope) for slope in (False, True)[: 1 + by_length] for name in names)
 
 
 def fit_weights(references: np.ndarray, samples: np.ndarray) -> np.ndarray:
-    """From the design of `[pair, weight]` and of the prior's `[pair, sample, weight]`.
+    """From φ of the references' `[pair, weight]` and of the prior's `[pair, sample, weight]`.
 
     Maximises the chance of picking each reference out from its source's samples (ranking NCE, Ma
     and Collins 2018). That is consistent with few samples, which a plug-in Z(x) is not.

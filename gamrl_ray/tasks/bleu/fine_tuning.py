@@ -1,110 +1,92 @@
-"""The loop that the fine-tuning algorithms share."""
+"""Fine-tuning as a problem for the shared loop, and its curves."""
 
+import math
 import random
-from dataclasses import replace
+from collections.abc import Callable
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from gamrl_ray.models.descent import Descent
-from gamrl_ray.records import Point
-from gamrl_ray.seeding import global_stream, stream
-from gamrl_ray.tasks.bleu.algorithms import (
-    ConditionalDpg,
-    Reinforce,
-    ReinforceValue,
-    Rollout,
-    entropy_surrogate,
-)
-from gamrl_ray.tasks.bleu.conditional_gam import Tilt
+from gamrl_ray.algorithms.conditional import Reinforce
+from gamrl_ray.energy.gam import Gam
+from gamrl_ray.features.specs import on_device_of
+from gamrl_ray.results.records import Point
+from gamrl_ray.sequences.batch import Batch, Context
 from gamrl_ray.tasks.bleu.corpus import Pair
 from gamrl_ray.tasks.bleu.scores import Bleu
 from gamrl_ray.tasks.bleu.translation import TextModel
+from gamrl_ray.training.loss import policy_gradient
+from gamrl_ray.training.monitor import Monitor
+from gamrl_ray.training.problem import Problem
+from gamrl_ray.training.schedule import Schedule
+from gamrl_ray.training.state import TrainState
 
-SOURCES, SAMPLES = 8, 8
-# V starts from nothing, while the policy starts close to where it should end.
-VALUE_SPEED = 10.0
+SOURCES, SAMPLES, REPORTS = 8, 8, 10
 
 
-class FineTuning:
+def pose(prior: TextModel, gam: Gam, pairs: list[Pair], bleu: Bleu) -> Problem:
+    def contexts(generator: random.Random) -> Context:
+        return prior.context(generator.choices(pairs, k=SOURCES), SAMPLES)
+
+    def reward(batch: Batch) -> Tensor:
+        outputs = prior.subwords.with_pairs(batch)
+        return on_device_of(batch, [bleu.sentence(text, y) for text, (_, y) in outputs]).float()
+
+    return Problem(gam, prior.network, prior.network, None, contexts=contexts, reward=reward)
+
+
+def schedule_of(updates: int) -> Schedule:
+    """No averaging, and a learning rate that falls to 0 over the second half."""
+    return Schedule(
+        updates,
+        math.ceil(updates / REPORTS),
+        averaged_updates=1,
+        linear_decay=True,
+        decaying_share=0.5,
+        adam_memory=0.999,
+    )
+
+
+class Curves(Monitor):
     def __init__(
         self,
-        prior: TextModel,
-        tilt: Tilt,
-        pairs: list[Pair],
+        problem: Problem,
+        report: Callable[[Point], None],
         algorithm: Reinforce,
-        bleu: Bleu,
-        seed: int,
+        validate: Callable[[TrainState], Point],
     ) -> None:
-        self.bleu = bleu
-        self.prior, self.tilt, self.pairs, self.algorithm = prior, tilt, pairs, algorithm
-        self.policy = replace(prior, network=prior.network.copy().make_trainable())
-        network = self.policy.network
-        with global_stream(seed, "value"):
-            layers = nn.Linear(network.hidden, 64), nn.Tanh(), nn.Linear(64, 1), nn.Sigmoid()
-            self.value = nn.Sequential(*layers).to(network.device)
-        self.descent = Descent(network.parameters(), algorithm.lr, clip=5.0, memory=0.999)
-        self.descent.include(self.value.parameters(), VALUE_SPEED)
-        self.generator = stream(seed, "training", network.device)
-        self.coins = random.Random(f"training {seed}")
+        super().__init__(problem, report)
+        self.algorithm, self.validate = algorithm, validate
 
-    def roll_out(
-        self, pairs: list[Pair], generator: torch.Generator
-    ) -> tuple[Rollout, Tensor, Tensor, Tensor]:
-        """A rollout, and with gradients: log π, V(x) and the entropy's surrogate."""
-        network, shape = self.policy.network, (len(pairs), SAMPLES)
-        sources = [source for source, _ in pairs]
-        once = self.policy.encode(sources)
-        context, value = once.repeated(SAMPLES), self.value(once.summary).expand(shape)
-        outputs = network.generate(context, generator)
-        texts = self.policy.subwords.decode(outputs)
-        repeated = [pair for pair in pairs for _ in range(SAMPLES)]
-        steps = network.steps(context, outputs, with_entropy=self.algorithm.entropy_bonus > 0)
-        log_policy = steps[0].sum(1).view(shape)
-        rewards = [
-            self.bleu.sentence(text, y) for text, (_, y) in zip(texts, repeated, strict=True)
-        ]
-        rollout = Rollout(value.new_tensor(rewards).view(shape), value.detach())
-        if isinstance(self.algorithm, ConditionalDpg):
-            with torch.no_grad():
-                log_prior = self.prior.network.log_prob(
-                    self.prior.encode(sources).repeated(SAMPLES), outputs
-                )
-                tilt = torch.tensor(self.tilt(texts, [x for x, _ in repeated]), device=value.device)
-                rollout = replace(rollout, log_weights=(log_prior + tilt).view(shape) - log_policy)
-        return rollout, log_policy, value, entropy_surrogate(*steps)
+    def summary(self, state: TrainState) -> Point:
+        return self.point | {"updates": state.progress.updates, "train_seconds": self.tick(state)}
 
-    def update(self, progress: float) -> Point:
-        """One step, at a learning rate that falls to 0 as `progress` goes from 0 to 1."""
-        pairs = self.coins.choices(self.pairs, k=SOURCES)
-        rollout, log_policy, value, entropy = self.roll_out(pairs, self.generator)
-        gain = (self.algorithm.weights(rollout) * log_policy).mean()
-        loss = -gain - self.algorithm.entropy_bonus * entropy.mean()
-        point = {"reward": float(rollout.reward.mean())}
-        if isinstance(self.algorithm, ReinforceValue):
-            error = (value - rollout.reward).square().mean()
-            loss = loss + self.algorithm.value_weight * error
-            point["value_error"] = error.item()
-        self.descent.lr = self.algorithm.lr * min(1.0, 2 * (1 - progress))
-        self.descent.step(loss)
-        self.descent.check_finite()
-        return point
+    def publish(self, state: TrainState, observed: Point) -> None:
+        if state.progress.step:
+            state.optimiser.check_finite()
+            self.point = observed | self.validate(state)
+            variances = self.gradient_variance(state, 4, state.curve_generator)
+            self.report({"step": state.progress.step} | self.point | variances)
 
-    def gradient_variance(self, batches: int, generator: torch.Generator) -> Point:
+    def gradient_variance(
+        self, state: TrainState, batches: int, generator: torch.Generator
+    ) -> Point:
         """The variance of an update's policy gradient, summed over parameters.
 
         Measured for this algorithm and, on the same samples, for REINFORCE with no baseline.
         """
-        parameters = list(self.policy.network.parameters())
+        assert self.problem.contexts is not None
         estimators = {"gradient_variance": self.algorithm, "gradient_variance_plain": Reinforce()}
         gradients: dict[str, list[Tensor]] = {name: [] for name in estimators}
-        coins = random.Random(generator.initial_seed())
+        policy, choosing = state.policy, random.Random(generator.initial_seed())
         for _ in range(batches):
-            rollout, log_policy, _, _ = self.roll_out(
-                coins.choices(self.pairs, k=SOURCES), generator
-            )
+            context = self.problem.contexts(choosing)
+            samples = self.algorithm.roll_out(self.problem, policy, context, generator)
+            scores = policy.score(samples.batch)
             for name, estimator in estimators.items():
-                gain = (estimator.weights(rollout) * log_policy).mean()
-                parts = torch.autograd.grad(gain, parameters, retain_graph=True)
+                loss = policy_gradient(
+                    estimator.weights(samples, scores, state.loss), scores.sequences
+                )
+                parts = torch.autograd.grad(loss, policy.trainable_parameters(), retain_graph=True)
                 gradients[name].append(torch.cat([part.flatten() for part in parts]))
         return {name: float(torch.stack(each).var(0).sum()) for name, each in gradients.items()}

@@ -45,10 +45,10 @@ def french(n: int) -> str:
 
 
 def generated_pairs(count: int) -> list[Pair]:
-    coins, pairs = random.Random(0), []
+    generator, pairs = random.Random(0), []
     for _ in range(count):
-        n, box = coins.randrange(2, 20_000), coins.randrange(1, 100)
-        (things, choses), (colour, couleur) = coins.choice(THINGS), coins.choice(COLOURS)
+        n, box = generator.randrange(2, 20_000), generator.randrange(1, 100)
+        (things, choses), (colour, couleur) = generator.choice(THINGS), generator.choice(COLOURS)
         pairs.append(
             (
                 f"{english(n)} {colour} {things} in box {box}",

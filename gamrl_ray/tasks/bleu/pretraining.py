@@ -5,7 +5,7 @@ import random
 from collections.abc import Iterator
 from itertools import islice
 
-from gamrl_ray.models.descent import Descent
+from gamrl_ray.models.optimiser import Optimiser
 from gamrl_ray.seeding import global_stream
 from gamrl_ray.tasks.bleu.corpus import Pair
 from gamrl_ray.tasks.bleu.translation import TextModel
@@ -15,11 +15,11 @@ BATCH, LR, CHECKS = 64, 5e-3, 10
 
 def _batches(pairs: list[Pair], seed: int) -> Iterator[list[Pair]]:
     """Shuffled epochs for ever. A batch has pairs of about one length, so little is padding."""
-    coins = random.Random(f"epochs {seed}")
+    generator = random.Random(f"epochs {seed}")
     while True:
-        ordered = sorted(pairs, key=lambda pair: len(pair[1]) * coins.uniform(0.9, 1.1))
+        ordered = sorted(pairs, key=lambda pair: len(pair[1]) * generator.uniform(0.9, 1.1))
         batches = [ordered[start : start + BATCH] for start in range(0, len(ordered), BATCH)]
-        yield from coins.sample(batches, len(batches))
+        yield from generator.sample(batches, len(batches))
 
 
 def pretrain(
@@ -27,15 +27,14 @@ def pretrain(
 ) -> TextModel:
     """The checkpoint with the best validation CE, under a warm-up and a linear decay."""
     network, best, best_loss = model.network, model.network, math.inf
-    descent = Descent(network.parameters(), LR, clip=1.0)
+    optimiser = Optimiser(network.parameters(), LR, clip=1.0)
     with global_stream(seed, "dropout"):
         for done, batch in enumerate(islice(_batches(pairs, seed), updates), 1):
-            descent.lr = LR * min(20 * done / updates, 1, 1.5 * (1 - (done - 1) / updates))
+            optimiser.lr = LR * min(20 * done / updates, 1, 1.5 * (1 - (done - 1) / updates))
             network.train()
-            sources, targets = zip(*batch, strict=True)
-            outputs = model.tokens(targets)
-            log_probs = network.log_prob(model.encode(sources), outputs, sampled=False)
-            descent.step(-log_probs.sum() / (outputs.lengths + 1).sum())
+            outputs = model.references(batch)
+            log_probs = network.score(outputs, sampled=False).sequences
+            optimiser.step(-log_probs.sum() / (outputs.lengths + 1).sum())
             if done == updates or done % math.ceil(updates / CHECKS) == 0:
                 network.eval()
                 if (loss := model.cross_entropy(validation)) < best_loss:

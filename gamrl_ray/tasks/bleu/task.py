@@ -2,40 +2,52 @@
 
 import math
 import time
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Iterable
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from statistics import fmean
-from typing import Literal
+from typing import Literal, cast
 
 import numpy as np
 import torch
 from scipy.special import softmax
+from typing_extensions import TypedDict
 
+from gamrl_ray.algorithms.conditional import ALGORITHMS, Reinforce
+from gamrl_ray.energy.gam import Gam
 from gamrl_ray.errors import require
-from gamrl_ray.layout import Layout, Panel, Quantity
+from gamrl_ray.features.specs import Feature, measure_all
 from gamrl_ray.models.network import MAX_HIDDEN
 from gamrl_ray.models.translator import Translator
 from gamrl_ray.options import option
-from gamrl_ray.records import Point, Replicate
+from gamrl_ray.results.layout import Layout, Panel, Quantity
+from gamrl_ray.results.records import Point, Replicate
 from gamrl_ray.seeding import stream
+from gamrl_ray.sequences.batch import Batch
 from gamrl_ray.sequences.splits import Splits, split
 from gamrl_ray.storage import Bundle, Json, digest
 from gamrl_ray.tasks.base import Outcome, Report, Task, exhibit
-from gamrl_ray.tasks.bleu.algorithms import ALGORITHMS, Reinforce
-from gamrl_ray.tasks.bleu.conditional_gam import FEATURES, Tilt, fit_weights
+from gamrl_ray.tasks.bleu.conditional_gam import FEATURES, conditional_features, fit_weights
 from gamrl_ray.tasks.bleu.corpus import Pair, read_pairs
-from gamrl_ray.tasks.bleu.fine_tuning import SOURCES, FineTuning
+from gamrl_ray.tasks.bleu.fine_tuning import SOURCES, Curves, pose, schedule_of
 from gamrl_ray.tasks.bleu.numbers import generated_pairs
 from gamrl_ray.tasks.bleu.pretraining import BATCH, pretrain
 from gamrl_ray.tasks.bleu.scores import Bleu, Tokenizer
 from gamrl_ray.tasks.bleu.subwords import Subwords
 from gamrl_ray.tasks.bleu.translation import TextModel
+from gamrl_ray.training.loop import Training
 
-REPORTS, CURVE_PAIRS = 10, 200
+CURVE_PAIRS = 200
 GAM_PAIRS, GAM_SAMPLES = 1000, 16
 # With less entropy than this a sentence, over nine samples in ten are one and the same.
 COLLAPSED = 0.1
+
+
+class Description(TypedDict):
+    kind: Literal["translator"]
+    # The GAM's features, whether λ depends on the source's length, and λ.
+    tilt: Json
+    metrics: Point
 
 
 @dataclass(frozen=True)
@@ -137,52 +149,64 @@ class BleuTask(Task):
         started = time.perf_counter()
         prior = pretrain(start, pairs, self.splits.validation[:1000], updates, seed)
         metrics = {"pretrain_seconds": time.perf_counter() - started}
-        tilt = self._fit_tilt(prior, pairs[:GAM_PAIRS], stream(seed, "weights", device))
+        features = self._features(subwords)
+        weights = self._fit(prior, features, pairs[:GAM_PAIRS], stream(seed, "weights", device))
         generator = stream(seed, "energy", device)
         scores, samples = self._test_scores(prior, generator)
         metrics |= {f"{name.removesuffix('_policy')}_mle": value for name, value in scores.items()}
-        sources, references = zip(*self.splits.test, strict=True)
-        metrics |= self._moments("prior", tilt.values(samples, sources).mean(0))
-        metrics |= self._moments("data", tilt.values(references, sources).mean(0))
-        repeated = [source for source in sources[:GAM_PAIRS] for _ in range(GAM_SAMPLES)]
-        samples = prior.translate(repeated, generator)
-        shares = softmax(tilt(samples, repeated).reshape(-1, GAM_SAMPLES), 1)
+        metrics |= self._moments("prior", _measured(features, samples).mean(0))
         metrics |= self._moments(
-            "ebm", shares.ravel() @ tilt.values(samples, repeated) / len(shares)
+            "data", _measured(features, [prior.references(self.splits.test)]).mean(0)
         )
-        bundle = Bundle({"kind": "translator", "tilt": asdict(tilt), "metrics": metrics})
+        values = _sampled(prior, features, self.splits.test[:GAM_PAIRS], generator)
+        shares = softmax(values @ weights, 1)
+        metrics |= self._moments("ebm", shares.ravel() @ np.vstack(list(values)) / len(shares))
+        tilt = {
+            "features": self.feature,
+            "by_length": self.weights == "by_length",
+            "weights": weights,
+        }
+        bundle = Bundle({**Description(kind="translator", tilt=tilt, metrics=metrics)})
         subwords.store(bundle)
         prior.network.store(bundle, "prior")
         return bundle
 
-    def _fit_tilt(self, prior: TextModel, pairs: list[Pair], generator: torch.Generator) -> Tilt:
-        tilt = Tilt(self.feature, self.weights == "by_length")
-        sources, references = zip(*pairs, strict=True)
-        repeated = [source for source in sources for _ in range(GAM_SAMPLES)]
-        samples = tilt.design(prior.translate(repeated, generator), repeated)
-        by_source = samples.reshape(len(pairs), GAM_SAMPLES, -1)
-        return replace(
-            tilt, weights=fit_weights(tilt.design(references, sources), by_source).tolist()
-        )
+    def _features(self, subwords: Subwords) -> tuple[Feature, ...]:
+        return conditional_features(self.feature, self.weights == "by_length", subwords)
+
+    @staticmethod
+    def _fit(
+        prior: TextModel,
+        features: tuple[Feature, ...],
+        pairs: list[Pair],
+        generator: torch.Generator,
+    ) -> list[float]:
+        references = _measured(features, [prior.references(pairs)])
+        return list(fit_weights(references, _sampled(prior, features, pairs, generator)).tolist())
 
     def _moments(self, source: str, means: np.ndarray) -> Point:
-        return {f"moment_{source}:{k}": float(v) for k, v in zip(self.feature, means, strict=True)}
+        return {f"moment_{source}:{k}": float(v) for k, v in zip(self.feature, means, strict=False)}
 
-    def _test_scores(self, model: TextModel, generator: torch.Generator) -> tuple[Point, list[str]]:
-        sources, references = zip(*self.splits.test, strict=True)
-        samples = model.translate(sources, generator)
+    def _test_scores(
+        self, model: TextModel, generator: torch.Generator
+    ) -> tuple[Point, list[Batch]]:
+        pairs = self.splits.test
+        samples = list(model.outputs(pairs, generator))
         return {
-            "bleu_greedy": self._bleu.corpus(model.translate(sources, None), references),
-            "bleu_sampled": self._bleu.corpus(samples, references),
-            "ce_policy": model.cross_entropy(self.splits.test),
-            "entropy_policy": model.entropy(sources, generator),
+            "bleu_greedy": self._score(model, pairs, model.outputs(pairs, None)),
+            "bleu_sampled": self._score(model, pairs, samples),
+            "ce_policy": model.cross_entropy(pairs),
+            "entropy_policy": model.entropy(pairs, generator),
         }, samples
 
+    def _score(self, model: TextModel, pairs: list[Pair], outputs: Iterable[Batch]) -> float:
+        return self._bleu.corpus(model.texts(outputs), [target for _, target in pairs])
+
     def _validate(self, model: TextModel, most: int | None, generator: torch.Generator) -> Point:
-        sources, references = zip(*self.splits.validation[:most], strict=True)
+        pairs = self.splits.validation[:most]
         return {
-            "bleu_validation": self._bleu.corpus(model.translate(sources, generator), references),
-            "entropy_policy": model.entropy(sources[:CURVE_PAIRS], generator),
+            "bleu_validation": self._score(model, pairs, model.outputs(pairs, generator)),
+            "entropy_policy": model.entropy(pairs[:CURVE_PAIRS], generator),
         }
 
     def run(
@@ -194,36 +218,33 @@ class BleuTask(Task):
         device: torch.device,
     ) -> Outcome:
         prior = TextModel(Translator.restore(prepared, "prior", device), Subwords.restore(prepared))
-        tilt, seed = Tilt(**prepared.info["tilt"]), replicate.seed
-        tuning = FineTuning(
-            prior, tilt, self.splits.subset(replicate.size, seed), algorithm, self._bleu, seed
-        )
+        shared, seed = cast(Description, prepared.info), replicate.seed
+        gam = Gam(prior.network, self._features(prior.subwords), tuple(shared["tilt"]["weights"]))
+        problem = pose(prior, gam, self.splits.subset(replicate.size, seed), self._bleu)
         updates = self.max_updates or min(1500, max(100, replicate.size // SOURCES))
-        watching, started, recent = stream(seed, "curves", device), time.perf_counter(), []
-        for done in range(1, updates + 1):
-            recent.append(tuning.update((done - 1) / updates))
-            if done == updates or done % math.ceil(updates / REPORTS) == 0:
-                point = {name: fmean(each[name] for each in recent) for name in recent[0]}
-                point |= self._validate(tuning.policy, CURVE_PAIRS, watching)
-                report({"step": done} | point | tuning.gradient_variance(4, watching))
-                recent.clear()
-        point |= {"updates": updates, "train_seconds": time.perf_counter() - started}
-        generator = stream(seed, "evaluation", device)
-        point |= self._validate(tuning.policy, None, generator)
-        point |= tuning.gradient_variance(min(32, updates + 1), generator)
-        scores, samples = self._test_scores(tuning.policy, generator)
-        sources, references = zip(*self.splits.test, strict=True)
+        curves = Curves(
+            problem,
+            report,
+            algorithm,
+            lambda state: self._validate(policy, CURVE_PAIRS, state.curve_generator),
+        )
+        training = Training(problem, schedule_of(updates), algorithm.lr, seed, curves)
+        policy = TextModel(cast(Translator, training.policy), prior.subwords)
+        point, generator = algorithm.run(training), stream(seed, "evaluation", device)
+        point |= self._validate(policy, None, generator)
+        point |= curves.gradient_variance(training.state, min(32, updates + 1), generator)
+        scores, samples = self._test_scores(policy, generator)
         collapsed = scores["entropy_policy"] < COLLAPSED
-        metrics = prepared.info["metrics"] | point | scores | {"collapsed": float(collapsed)}
-        metrics |= self._moments("policy", tilt.values(samples, sources).mean(0))
+        metrics = shared["metrics"] | point | scores | {"collapsed": float(collapsed)}
+        metrics |= self._moments("policy", _measured(gam.features, samples).mean(0))
         model = prepared.without()
-        tuning.policy.network.store(model, "policy")
-        examples = [list(row) for row in zip(sources, references, samples, strict=True)][:3]
+        policy.network.store(model, "policy")
+        examples = [[*pair, text] for text, pair in prior.subwords.with_pairs(samples[0][:3])]
         names = [*self.feature, *(f"{name} × log length" for name in self.feature)]
-        exhibits = [
+        tables = [
             exhibit("Samples of π", ["source", "reference", "sample"], examples),
             exhibit(
-                "Weights", ["feature", "λ"], [[*x] for x in zip(names, tilt.weights, strict=False)]
+                "Weights", ["feature", "λ"], [[*x] for x in zip(names, gam.weights, strict=False)]
             ),
             exhibit("BLEU", ["signature"], [[self._bleu.signature]]),
         ]
@@ -231,4 +252,16 @@ class BleuTask(Task):
             f"the policy is nearly deterministic ({scores['entropy_policy']:.2g} nats a sentence), "
             "so it can hardly learn any more: try --entropy-bonus"
         )
-        return Outcome(metrics, model, exhibits, [warning] if collapsed else [])
+        return Outcome(metrics, model, tables, [warning] if collapsed else [])
+
+
+def _measured(features: tuple[Feature, ...], batches: Iterable[Batch]) -> np.ndarray:
+    return torch.cat([measure_all(features, each) for each in batches]).contiguous().cpu().numpy()
+
+
+def _sampled(
+    prior: TextModel, features: tuple[Feature, ...], pairs: list[Pair], generator: torch.Generator
+) -> np.ndarray:
+    """φ of the prior's samples, as `[pair, sample, feature]`."""
+    outputs = prior.outputs([pair for pair in pairs for _ in range(GAM_SAMPLES)], generator)
+    return _measured(features, outputs).reshape(len(pairs), GAM_SAMPLES, -1)

@@ -1,13 +1,13 @@
 """A translator that takes and gives text, in bounded chunks."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import torch
-from torch import Tensor
 
-from gamrl_ray.models.translator import Context, Translator
-from gamrl_ray.sequences.batch import Batch
+from gamrl_ray.models.sampler import cross_entropy
+from gamrl_ray.models.translator import Translator
+from gamrl_ray.sequences.batch import Batch, Context
 from gamrl_ray.tasks.bleu.corpus import Pair
 from gamrl_ray.tasks.bleu.subwords import Subwords
 
@@ -22,42 +22,35 @@ class TextModel:
     def tokens(self, sentences: Sequence[str]) -> Batch:
         return self.subwords.encode(sentences).to(self.network.device)
 
-    def encode(self, sources: Sequence[str]) -> Context:
-        return self.network.encode(self.tokens(sources))
+    def context(self, pairs: Sequence[Pair], times: int = 1) -> Context:
+        return Context.each(self.tokens([source for source, _ in pairs]), times, pairs)
 
-    def _chunks(self, sources: Sequence[str]) -> Iterator[tuple[slice, Context]]:
-        for start in range(0, len(sources), CHUNK):
-            rows = slice(start, start + CHUNK)
-            yield rows, self.encode(sources[rows])
+    def references(self, pairs: Sequence[Pair]) -> Batch:
+        return Batch(self.tokens([target for _, target in pairs]).packed, self.context(pairs))
 
-    @torch.no_grad()
-    def translate(self, sources: Sequence[str], generator: torch.Generator | None) -> list[str]:
+    def outputs(self, pairs: Sequence[Pair], generator: torch.Generator | None) -> Iterator[Batch]:
         """Samples, or without a generator the greedy outputs."""
-        batches = (
-            self.network.generate(context, generator) for _, context in self._chunks(sources)
-        )
+        return (self.network.generate(self.context(chunk), generator) for chunk in _chunks(pairs))
+
+    def texts(self, batches: Iterable[Batch]) -> list[str]:
         return [text for batch in batches for text in self.subwords.decode(batch)]
 
-    @torch.no_grad()
-    def log_prob(self, pairs: Sequence[Pair]) -> Tensor:
-        sources, targets = zip(*pairs, strict=True)
-        return torch.cat(
-            [
-                self.network.log_prob(context, self.tokens(targets[rows]), sampled=False).double()
-                for rows, context in self._chunks(sources)
-            ]
-        )
+    def translate(self, sources: Sequence[str], generator: torch.Generator | None) -> list[str]:
+        return self.texts(self.outputs([(source, "") for source in sources], generator))
 
+    @torch.no_grad()
     def cross_entropy(self, pairs: Sequence[Pair]) -> float:
         """Of the references, in nats a subword, the end token included."""
-        lengths = self.tokens([target for _, target in pairs]).lengths
-        return -float(self.log_prob(pairs).sum() / (lengths + 1).sum())
+        batches = [self.references(chunk) for chunk in _chunks(pairs)]
+        scores = torch.cat([self.network.score(each, sampled=False).sequences for each in batches])
+        return cross_entropy(scores, Batch.concat(batches))
 
     @torch.no_grad()
-    def entropy(self, sources: Sequence[str], generator: torch.Generator) -> float:
+    def entropy(self, pairs: Sequence[Pair], generator: torch.Generator) -> float:
         """Nats a sentence: each step's exact entropy, summed along one sample a source."""
-        total = 0.0
-        for _, context in self._chunks(sources):
-            outputs = self.network.generate(context, generator)
-            total += float(self.network.steps(context, outputs, with_entropy=True)[1].sum())
-        return total / len(sources)
+        batches = self.outputs(pairs, generator)
+        return sum(float(self.network.score(x).entropies.T.sum()) for x in batches) / len(pairs)
+
+
+def _chunks(pairs: Sequence[Pair]) -> Iterator[Sequence[Pair]]:
+    return (pairs[start : start + CHUNK] for start in range(0, len(pairs), CHUNK))

@@ -10,10 +10,10 @@ import numpy as np
 import torch
 
 from gamrl_ray.errors import require
-from gamrl_ray.layout import Layout, Panel, Quantity
-from gamrl_ray.models.descent import Descent
+from gamrl_ray.models.optimiser import Optimiser
 from gamrl_ray.options import option
-from gamrl_ray.records import Replicate
+from gamrl_ray.results.layout import Layout, Panel, Quantity
+from gamrl_ray.results.records import Replicate
 from gamrl_ray.seeding import derive_seed
 from gamrl_ray.storage import Bundle, Json, digest
 from gamrl_ray.tasks.base import Outcome, Report, Task, exhibit
@@ -101,11 +101,14 @@ class MdpTask(Task):
             mdp, np.random.default_rng(derive_seed(replicate.seed, "training"))
         )
         logits = torch.zeros(mdp.rewards.shape, dtype=torch.float64, requires_grad=True)
-        descent, scale = Descent([logits], algorithm.lr, clip=math.inf), np.ptp(mdp.rewards) or 1.0
+        optimiser, scale = (
+            Optimiser([logits], algorithm.lr, clip=math.inf),
+            np.ptp(mdp.rewards) or 1.0,
+        )
         policy = logits.detach().softmax(1).numpy()
         for done in range(1, updates + 1):
-            descent.step(-(logits * torch.from_numpy(gradient(policy) / scale)).sum())
-            descent.check_finite()
+            optimiser.step(-(logits * torch.from_numpy(gradient(policy) / scale)).sum())
+            optimiser.check_finite()
             policy = logits.detach().clamp_(-LARGEST_LOGIT, LARGEST_LOGIT).softmax(1).numpy()
             if done == updates or done % math.ceil(updates / REPORTS) == 0:
                 analysis = Analysis(mdp, policy)

@@ -1,0 +1,60 @@
+"""A trial's peak memory on random data, at and near the limits. Takes about half an hour."""
+
+import random
+import resource
+import tempfile
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
+from multiprocessing import get_context
+from pathlib import Path
+from unittest.mock import patch
+
+from benchmarks.measuring import show
+from gamrl_ray import DataTask, train
+from gamrl_ray.models import likelihood
+
+# Symbols, length, sequences, algorithm, and whether samples are few. A large vocabulary is slow,
+# and its memory is in the weights and updates, not in the samples.
+CASES = [
+    (5000, 400, 300, "dpg_off", False),
+    (20_000, 1000, 300, "dpg_off", True),
+    (20_000, 1000, 300, "dpg_actor_critic", True),
+    (4, 10_000, 12_500, "dpg_off", False),
+]
+
+
+def peak(symbols: int, length: int, sequences: int, algorithm: str, few_samples: bool) -> float:
+    """In MB. The prior and the policy make only their first updates, which take as much as any."""
+    generator, unit = random.Random(0), "words" if symbols > 4 else "characters"
+    words = [f"w{n}" for n in range(symbols)] if unit == "words" else "ACGT"
+    join = (" " if unit == "words" else "").join
+    with ExitStack() as stack:
+        path = Path(stack.enter_context(tempfile.TemporaryDirectory()), "data.txt")
+        with path.open("w") as file:
+            file.writelines(
+                join(generator.choices(words, k=length)) + "\n" for _ in range(sequences)
+            )
+        task = DataTask(
+            path,
+            tokens=unit,
+            feature="length",
+            max_updates=2,
+            batch_size=8 if few_samples else None,
+        )
+        stack.enter_context(patch.object(likelihood, "islice", lambda updates, n: [next(updates)]))
+        shorter = partial(likelihood.fit_to_convergence, max_updates=1)
+        stack.enter_context(patch.object(likelihood, "fit_to_convergence", shorter))
+        if few_samples:
+            vars(task)["_recipe"] = replace(task._recipe, target_ess=20, max_draws=20)
+            stack.enter_context(patch("gamrl_ray.evaluation.metrics.SAMPLES", 20))
+        train(task, algorithm=algorithm)
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6
+
+
+def main() -> None:
+    with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as fresh:
+        for case in CASES:
+            label = "{:,} symbols, length {:,}, {:,} sequences, {}".format(*case)
+            show(label, f"{fresh.submit(peak, *case).result():,.0f} MB")

@@ -1,0 +1,1 @@
+"""Judging a policy against p, on evidence that training never sees."""

@@ -1,0 +1,81 @@
+"""Energies and splits as a bundle holds them, for the cache and for trained runs."""
+
+from functools import partial
+
+import torch
+
+from gamrl_ray.energy.checked import CheckedEnergy
+from gamrl_ray.energy.gam import Gam
+from gamrl_ray.energy.process import MotifProcess
+from gamrl_ray.errors import UserError, require
+from gamrl_ray.evaluation.description import described, stored_vocabulary
+from gamrl_ray.features.specs import names_a_function, parse_feature
+from gamrl_ray.inference.pool import LogEnergy
+from gamrl_ray.inference.reference import Reference
+from gamrl_ray.models.networks import restore_network
+from gamrl_ray.models.policy import Policy
+from gamrl_ray.models.sampler import EvenMixture, Sampler
+from gamrl_ray.sequences.batch import Batch
+from gamrl_ray.storage import Bundle
+
+
+def store_batches(bundle: Bundle, **batches: Batch) -> None:
+    for name, batch in batches.items():
+        bundle.add(name, {"tokens": batch.packed.cpu().numpy()})
+
+
+def restore_batch(bundle: Bundle, name: str, device: torch.device) -> Batch:
+    return Batch(torch.tensor(bundle.group(name)["tokens"], device=device))
+
+
+def named_code(bundle: Bundle) -> list[str]:
+    """The functions that restoring the energy would import."""
+    stored = described(bundle)["energy"]
+    specs = [*stored["features"].values(), *stored["required"]] if stored["kind"] == "gam" else []
+    return list(dict.fromkeys(filter(names_a_function, specs)))
+
+
+def restore_energy(bundle: Bundle, device: torch.device, function: LogEnergy | None) -> LogEnergy:
+    """`function` is the user's own energy, which a bundle cannot hold."""
+    stored = described(bundle)["energy"]
+    energy: LogEnergy
+    if stored["kind"] == "function":
+        if function is None:
+            raise UserError(
+                "this run's energy is a function of yours, which is not stored: pass it"
+            )
+        energy = CheckedEnergy(function, *stored["lengths"])
+    elif function is not None:
+        raise UserError("this run stores its own energy, so it takes no other")
+    elif stored["kind"] == "gam":
+        parse = partial(parse_feature, vocabulary=stored_vocabulary(bundle))
+        energy = Gam(
+            restore_network(bundle, "prior", device),
+            tuple(map(parse, stored["features"].values())),
+            tuple(stored["weights"][name] for name in stored["features"]),
+            tuple(map(parse, stored["required"])),
+        )
+    else:
+        energy = MotifProcess(**stored["process"]).log_prob
+    known = restore_reference(bundle, device).pool
+    require(
+        torch.allclose(energy(known.batch), known.log_energy, rtol=1e-5, atol=1e-2),
+        "the energy or a feature has changed since this run was trained",
+    )
+    return energy
+
+
+def restore_reference(
+    bundle: Bundle, device: torch.device, start: Policy | None = None
+) -> Reference:
+    """`start` is the stored first network, if the caller has it already."""
+    proposal: Sampler
+    stored = described(bundle)["energy"]
+    if stored["kind"] == "process":
+        proposal = MotifProcess(**stored["process"])
+    else:
+        name = "start" if "start" in bundle.info else "prior"
+        proposal = start or restore_network(bundle, name, device)
+    if "pilot" in bundle.info:
+        proposal = EvenMixture(proposal, restore_network(bundle, "pilot", device))
+    return Reference.restore(bundle, proposal, device)

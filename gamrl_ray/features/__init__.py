@@ -1,0 +1,1 @@
+"""Features φ(x) of whole sequences: their specs, and the patterns behind them."""

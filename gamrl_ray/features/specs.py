@@ -1,0 +1,174 @@
+"""Features φ(x) of whole sequences, and the short specs that name them."""
+
+import math
+import reprlib
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from gamrl_ray.errors import UserError, require
+from gamrl_ray.features import patterns
+from gamrl_ray.features.regular_expression import RegularExpression
+from gamrl_ray.sequences.batch import Batch
+from gamrl_ray.sequences.vocabulary import Vocabulary, tokenise
+from gamrl_ray.user_code.importing import import_function
+
+IUPAC = {
+    **{base: base for base in "ACGT"},
+    **{"U": "T", "R": "AG", "Y": "CT", "S": "CG", "W": "AT", "K": "GT", "M": "AC"},
+    **{"B": "CGT", "D": "AGT", "H": "ACT", "V": "ACG", "N": "ACGT"},
+}
+COMPLEMENT = str.maketrans("ACGT", "TGCA")
+Span = Callable[[int], tuple[float, float]]
+
+
+def _zero_to_one(length: int) -> tuple[float, float]:
+    return 0, 1
+
+
+@dataclass(frozen=True)
+class Feature:
+    measure: Callable[[Batch], Tensor]
+    # The least and greatest value at a given length, which rejection sampling needs for a bound.
+    span: Span | None = _zero_to_one
+
+
+def measure_all(features: Sequence[Feature], batch: Batch) -> Tensor:
+    """φ as `[sequence, feature]`."""
+    values = torch.empty(len(features), len(batch), dtype=torch.float64, device=batch.device)
+    start = 0
+    for piece in batch.pieces():
+        for row, feature in zip(values, features, strict=True):
+            row[start : start + len(piece)] = feature.measure(piece)
+        start += len(piece)
+    return values.T
+
+
+def _literal(text: str, vocabulary: Vocabulary) -> patterns.Pattern:
+    return patterns.literal(vocabulary.tokens_of(text))
+
+
+def _contains(text: str, vocabulary: Vocabulary) -> Feature:
+    pattern = _literal(text, vocabulary)
+    return Feature(lambda batch: patterns.contains(batch, pattern))
+
+
+def _starts(text: str, vocabulary: Vocabulary) -> Feature:
+    pattern = _literal(text, vocabulary)
+    return Feature(lambda batch: patterns.matches(batch.padded_to(len(pattern)), pattern)[0])
+
+
+def _ends(text: str, vocabulary: Vocabulary) -> Feature:
+    pattern = _literal(text, vocabulary)
+    return Feature(lambda batch: patterns.ends_with(batch, pattern))
+
+
+def _count(text: str, vocabulary: Vocabulary) -> Feature:
+    pattern = _literal(text, vocabulary)
+    return Feature(
+        lambda batch: patterns.matches(batch, pattern).sum(0),
+        lambda length: (0, max(length - len(pattern) + 1, 0)),
+    )
+
+
+def _fraction(text: str, vocabulary: Vocabulary) -> Feature:
+    any_of = [frozenset(vocabulary.tokens_of(text))]
+    return Feature(
+        lambda batch: patterns.matches(batch, any_of).sum(0).double() / batch.lengths.clamp(min=1)
+    )
+
+
+def _dna(codes: str, vocabulary: Vocabulary) -> Feature:
+    unknown = sorted(set(codes.upper()) - set(IUPAC))
+    require(not unknown, f"{''.join(unknown)!r} is not an IUPAC code")
+    bases = [symbol.upper().replace("U", "T") for symbol in vocabulary.symbols]
+    forward = [IUPAC[code] for code in codes.upper()]
+    backward = [allowed.translate(COMPLEMENT) for allowed in reversed(forward)]
+    plus, minus = (
+        [frozenset(i for i, base in enumerate(bases) if base in set(allowed)) for allowed in strand]
+        for strand in (forward, backward)
+    )
+    return Feature(lambda batch: patterns.contains(batch, plus) | patterns.contains(batch, minus))
+
+
+def _regex(pattern: str, vocabulary: Vocabulary) -> Feature:
+    expression = RegularExpression(pattern)
+    return Feature(lambda batch: on_device_of(batch, expression.found_in(vocabulary.decode(batch))))
+
+
+def on_device_of(batch: Batch, values: Sequence[float]) -> Tensor:
+    return torch.tensor(values, dtype=torch.float64, device=batch.device)
+
+
+def _negated(spec: str, vocabulary: Vocabulary) -> Feature:
+    require(not names_a_function(spec), "not: does not take a function; negate it in your code")
+    inner = _parse(spec, vocabulary)
+    require(inner.span is _zero_to_one, "not: needs a feature that lies between 0 and 1")
+    return Feature(lambda batch: 1 - inner.measure(batch).double())
+
+
+def _imported(name: str, vocabulary: Vocabulary) -> Feature:
+    function = import_function(name)
+
+    def value(text: str) -> float:
+        number = function(text)
+        with suppress(TypeError, ValueError, OverflowError):
+            if math.isfinite(number):
+                return float(number)
+        shown = " ".join(reprlib.repr(number).split())
+        raise UserError(f"{name} gave {shown} for {text[:60]!r}; a feature gives one finite number")
+
+    return Feature(
+        lambda batch: on_device_of(batch, list(map(value, vocabulary.decode(batch)))), span=None
+    )
+
+
+KINDS = {
+    "contains": _contains,
+    "starts": _starts,
+    "ends": _ends,
+    "count": _count,
+    "fraction": _fraction,
+    "dna": _dna,
+    "regex": _regex,
+    "not": _negated,
+}
+PLAIN = {
+    "length": Feature(lambda batch: batch.lengths, lambda n: (n, n)),
+    "length_squared": Feature(lambda batch: batch.lengths**2, lambda n: (n * n, n * n)),
+}
+
+
+def names_a_function(spec: str) -> bool:
+    return ":" in spec and spec.partition(":")[0] not in KINDS
+
+
+def function_of(spec: str) -> Callable[..., object] | None:
+    """The user's function, if the spec names one."""
+    return import_function(spec) if names_a_function(spec) else None
+
+
+def _parse(spec: str, vocabulary: Vocabulary) -> Feature:
+    if spec in PLAIN:
+        return PLAIN[spec]
+    known = ", ".join([*(f"{kind}:" for kind in KINDS), *PLAIN])
+    advice = f"features are {known} and module:function"
+    require(":" in spec, advice)
+    if names_a_function(spec):
+        try:
+            return _imported(spec, vocabulary)
+        except UserError as error:
+            raise UserError(f"{error}; {advice}") from None
+    kind, _, text = spec.partition(":")
+    require(tokenise(text, vocabulary.unit), "nothing follows the colon")
+    return KINDS[kind](text, vocabulary)
+
+
+def parse_feature(spec: str, vocabulary: Vocabulary) -> Feature:
+    try:
+        return _parse(spec, vocabulary)
+    except UserError as error:
+        raise UserError(f"feature {spec!r}: {error}") from None

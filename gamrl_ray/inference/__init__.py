@@ -1,0 +1,1 @@
+"""Estimating and sampling p = P/Z by importance weights and rejection."""

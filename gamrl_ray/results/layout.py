@@ -1,0 +1,70 @@
+"""How a task's metrics are searched on and tabulated.
+
+A sweep stores its layout, so that tables need neither the task nor its data.
+"""
+
+from dataclasses import dataclass, field
+
+from gamrl_ray.storage import Json
+
+
+@dataclass(frozen=True)
+class Quantity:
+    """A metric of a run, divided by another where `over` names one."""
+
+    label: str
+    metric: str
+    over: str | None = None
+
+
+@dataclass(frozen=True)
+class Ratio:
+    """Two metrics of one size and seed. A side with no algorithm is shared by all of them."""
+
+    name: str
+    label: str
+    numerator: tuple[str | None, str]
+    denominator: tuple[str | None, str]
+    # By size, as text, since these pass through JSON.
+    published: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Panel:
+    """A table and a figure against size: the references, then each algorithm's `metric`."""
+
+    name: str
+    title: str
+    metric: str
+    references: dict[str, str]
+
+    @classmethod
+    def of_moments(cls, number: int, feature: str, energy: str = "GAM") -> "Panel":
+        """Named by number, because a feature's text is the user's and may not suit a file name."""
+        sources = {"data": "data", "r": "prior", energy: "ebm"}
+        references = {label: f"moment_{source}:{feature}" for label, source in sources.items()}
+        return cls(
+            f"feature_{number + 1}", f"Mean of {feature}", f"moment_policy:{feature}", references
+        )
+
+
+@dataclass(frozen=True)
+class Layout:
+    objective: Quantity
+    minimise: bool
+    size_label: str
+    ratios: list[Ratio]
+    panels: list[Panel]
+    # The columns of the table that compares algorithms.
+    league: list[Quantity]
+    # The algorithm that its paired differences are taken from.
+    baseline: str
+    # What runs log at each step, besides the step and the objective.
+    curves: list[Quantity]
+    # A curve to draw against another, such as KL against energy evaluations.
+    efficiency: tuple[Quantity, Quantity] | None = None
+    # A counter whose rises are marked on training curves.
+    events: Quantity | None = None
+    notes: list[str] = field(default_factory=list)
+    # How many of the comparison's first columns get a paired difference.
+    compared: int = 2

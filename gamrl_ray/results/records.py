@@ -1,0 +1,98 @@
+"""A run's setting and its record: the truth that searches, tables and W&B are derived from."""
+
+import math
+from dataclasses import asdict, dataclass, field, fields
+from pathlib import Path
+from typing import Literal
+
+from gamrl_ray.errors import DamagedFileError
+from gamrl_ray.storage import Json, digest, read_json, validated, write_json
+
+# Raise this when a change to the code alters results, and list the change in docs/formats.md.
+RESULTS_VERSION = 2
+# The first entry of every id's hash. It never changes, so stored runs keep their ids.
+ID_SCHEME = 1
+Phase = Literal["search", "eval"]
+Status = Literal["ok", "pruned", "diverged", "failed"]
+Point = dict[str, float]
+# As stored, with None for what is not finite.
+Values = dict[str, int | float | None]
+
+
+@dataclass(frozen=True)
+class Replicate:
+    """What all algorithms share: the data, the prior and λ of one size and seed."""
+
+    size: int
+    seed: int
+    variant: str = ""
+    phase: Phase = "eval"
+
+    def key(self, task_id: str) -> str:
+        return digest([ID_SCHEME, task_id, self.size, self.seed, self.variant, self.phase])
+
+
+@dataclass(frozen=True)
+class Setting:
+    size: int
+    algorithm: str
+    seed: int
+    params: Json
+    variant: str = ""
+    phase: Phase = "eval"
+    # In the search, the trial's number within its cell.
+    proposal: int | None = None
+
+    @property
+    def replicate(self) -> Replicate:
+        return Replicate(self.size, self.seed, self.variant, self.phase)
+
+    def run_id(self, task_id: str) -> str:
+        return digest([ID_SCHEME, task_id, asdict(self)])
+
+
+@dataclass
+class Record:
+    run_id: str
+    setting: Setting
+    status: Status
+    seconds: float = 0.0
+    metrics: Values = field(default_factory=dict)
+    curve: list[Values] = field(default_factory=list)
+    # Small tables that illustrate the run, each with a title, columns and rows.
+    exhibits: list[Json] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    error: str | None = None
+    provenance: Json = field(default_factory=dict)
+    results_version: int = RESULTS_VERSION
+
+    def to_json(self) -> Json:
+        return vars(self) | {"setting": asdict(self.setting)}
+
+    @classmethod
+    def from_json(cls, stored: Json, source: object) -> "Record":
+        return validated(cls, {"results_version": 1} | stored, source)
+
+    def to_result(self) -> Json:
+        """For result.json: the record, with its metrics and main settings at the top level too."""
+        setting = self.setting
+        headline = {"size": setting.size, "algorithm": setting.algorithm, "seed": setting.seed}
+        return headline | {"lr": setting.params["lr"]} | self.metrics | self.to_json()
+
+    def write(self, path: Path) -> None:
+        write_json(path, self.to_json())
+
+    @classmethod
+    def read(cls, path: Path) -> "Record":
+        """From a record's file, or from result.json."""
+        return cls.from_json(read_json(path), path)
+
+    @property
+    def reason(self) -> str:
+        """The last line of the error."""
+        return (self.error or "").strip().rpartition("\n")[2]
+
+
+def finite(values: Point) -> Values:
+    """JSON has no infinity, and no table should."""
+    return {name: value if math.isfinite(value) else None for name, value in values.items()}

@@ -1,0 +1,1 @@
+"""Executing one setting, and loading it again."""

@@ -1,0 +1,137 @@
+"""Running one setting of any task, to a record."""
+
+import functools
+import platform
+import resource
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import asdict
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from gamrl_ray.errors import DivergedError, UserError, require
+from gamrl_ray.models.devices import choose_device, run_conditions
+from gamrl_ray.results.folder import SweepFolder
+from gamrl_ray.results.records import Point, Record, Replicate, Setting, finite
+from gamrl_ray.storage import Bundle, Json, read_json, write_json
+from gamrl_ray.tasks.base import Task
+
+RESULT, MODEL = "result.json", "model.safetensors"
+Watcher = Callable[[dict[str, float | None]], None]
+
+
+class Pruned(Exception):
+    """Raised by a watcher to stop a hopeless run."""
+
+
+@functools.cache
+def _software() -> Json:
+    versions = {"python": platform.python_version()}
+    for package in ("gamrl-ray", "torch", "numpy", "scipy", "ray", "optuna"):
+        try:
+            versions[package] = version(package)
+        except PackageNotFoundError:
+            continue
+    checkout, commit = Path(__file__).parents[2], None
+    if (checkout / ".git").exists():
+        command = ["git", "-C", str(checkout), "describe", "--always", "--dirty", "--abbrev=40"]
+        try:
+            commit = subprocess.run(command, capture_output=True, text=True).stdout.strip()
+        except OSError:
+            commit = None
+    return {"versions": versions, "commit": commit}
+
+
+def _provenance(device: torch.device) -> Json:
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return _software() | {
+        "device": torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu",
+        "threads": torch.get_num_threads(),
+        "host": platform.node(),
+        "peak_memory_mb": round(peak / (2**20 if sys.platform == "darwin" else 2**10)),
+    }
+
+
+def prepare(task: Task, replicate: Replicate, device: torch.device) -> Bundle:
+    started = time.perf_counter()
+    prepared = task.prepare(replicate, device)
+    prepared.info["prepare_seconds"] = time.perf_counter() - started
+    return prepared
+
+
+def run_setting(
+    task: Task, setting: Setting, prepared: Bundle, device: torch.device, watch: Watcher
+) -> tuple[Record, Bundle | None]:
+    record, model = Record(setting.run_id(task.id), setting, "ok"), None
+    algorithm = task.configured(setting.algorithm, setting.size, setting.params)
+
+    def report(point: Point) -> None:
+        record.curve.append(finite(point))
+        watch(record.curve[-1])
+
+    started = time.perf_counter()
+    try:
+        outcome = task.run(prepared, setting.replicate, algorithm, report, device)
+        record.metrics, model = finite(outcome.metrics), outcome.model
+        record.exhibits, record.warnings = outcome.exhibits, task.cautions() + outcome.warnings
+        objective = task.layout().objective
+        if record.metrics[objective.metric] is None:
+            raise DivergedError(f"{objective.label} is not finite")
+    except Pruned:
+        record.status = "pruned"
+    except DivergedError as error:
+        record.status, record.error, model = "diverged", str(error), None
+    record.seconds = time.perf_counter() - started
+    record.provenance = _provenance(device) | {"prepare_seconds": prepared.info["prepare_seconds"]}
+    return record, model
+
+
+def run_alone(
+    task: Task,
+    out: str | Path | None = None,
+    *,
+    size: int | None = None,
+    algorithm: str | None = None,
+    seed: int = 0,
+    device: str = "auto",
+    threads: int = 1,
+    watch: Watcher = lambda point: None,
+    **params: Any,
+) -> tuple[Record, Bundle | None]:
+    """One run without Ray, the same as a sweep's evaluation run of that setting."""
+    size = task.default_sizes()[0] if size is None else size
+    algorithm = task.default_algorithms()[-1] if algorithm is None else algorithm
+    config = task.configured(algorithm, size, params)
+    variants = task.variants()
+    require(len(variants) == 1, f"a single run takes one of {', '.join(variants)}; sweep several")
+    setting = Setting(size, algorithm, seed, asdict(config), variants[0])
+    if out is not None:
+        out = Path(out).expanduser()
+        _check_destination(out, setting.run_id(task.id))
+    chosen = choose_device(device)
+    with run_conditions(threads):
+        prepared = prepare(task, setting.replicate, chosen)
+        record, model = run_setting(task, setting, prepared, chosen, watch)
+    if out is not None:
+        if model is not None:
+            model.write(Path(out, MODEL))
+        write_json(
+            Path(out, RESULT), record.to_result() | {"task": task.name, "options": task.identity()}
+        )
+    return record, model
+
+
+def _check_destination(out: Path, run_id: str) -> None:
+    """Find out before training, not after, that the result cannot be kept."""
+    existing = next(folder for folder in (out, *out.absolute().parents) if folder.exists())
+    require(existing.is_dir(), f"--out {out}: {existing} is a file, not a folder")
+    require(not SweepFolder(out).plan_path.exists(), f"{out} holds a sweep: choose another --out")
+    if (out / RESULT).exists():
+        stored = read_json(out / RESULT)
+        if stored.get("run_id") != run_id and stored.get("status") == "ok":
+            raise UserError(f"{out} holds a run with other settings: choose another --out")

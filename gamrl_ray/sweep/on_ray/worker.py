@@ -1,0 +1,145 @@
+"""The Ray Tune actor, which runs one job after another."""
+
+import faulthandler
+import functools
+import os
+import platform
+import queue
+import sys
+import threading
+import time
+import traceback
+from dataclasses import dataclass, field, replace
+from importlib.metadata import version
+from typing import Any
+
+import ray
+from ray import tune
+
+from gamrl_ray.errors import UserError
+from gamrl_ray.results.records import Record
+from gamrl_ray.runs.executing import Pruned, choose_device, prepare, run_conditions, run_setting
+from gamrl_ray.storage import Bundle, Json
+from gamrl_ray.sweep.scheduler import Failure, Job
+from gamrl_ray.tasks.base import Task
+
+REPORT_SECONDS = 1.0
+# How long past its timeout a trial may hold the interpreter's lock before its process is ended.
+GRACE_SECONDS = 5.0
+
+
+@dataclass(frozen=True)
+class Assignment:
+    job: Job
+    task: "ray.ObjectRef[Task]"
+    prepared: "ray.ObjectRef[Bundle] | None"
+    gpu: bool
+    timeout: float | None
+
+
+@dataclass
+class Message:
+    """What a job has to tell the driver: new points of its curve and, at last, how it ended."""
+
+    points: list[dict[str, float | None]] = field(default_factory=list)
+    record: Record | None = None
+    bundle: Bundle | None = None
+    failure: Failure | None = None
+    # Set where the job has a share of a GPU that PyTorch cannot see.
+    no_gpu: str | None = None
+
+
+@functools.lru_cache(maxsize=1)
+def _fetch_task(reference: "ray.ObjectRef[Task]") -> Task:
+    return ray.get(reference)
+
+
+class _Work:
+    """A job under way."""
+
+    def __init__(self, assignment: Assignment) -> None:
+        self.assignment, self.started, self.ended = assignment, time.monotonic(), threading.Event()
+        self.curve: list[dict[str, float | None]] = []
+        self.outcome, self.points_sent = Message(), 0
+        self.no_gpu: str | None = None
+
+    def run(self) -> None:
+        try:
+            with run_conditions():
+                self.outcome = self._outcome()
+        except BaseException as error:
+            failure = Failure(traceback.format_exc(), permanent=isinstance(error, UserError))
+            self.outcome = Message(failure=failure)
+        self.ended.set()
+
+    def _outcome(self) -> Message:
+        assignment, task = self.assignment, _fetch_task(self.assignment.task)
+        device = choose_device("auto" if assignment.gpu else "cpu")
+        if assignment.gpu and device.type == "cpu":
+            where = f"PyTorch {version('torch')} on {platform.node()}"
+            self.no_gpu = f"Ray reserved a GPU, but {where} finds none"
+        if assignment.job.setting is None or assignment.prepared is None:
+            return Message(bundle=prepare(task, assignment.job.replicate, device))
+        setting = assignment.job.setting
+        record, model = run_setting(
+            task, setting, ray.get(assignment.prepared), device, self._watch
+        )
+        return Message(record=record, bundle=model if setting.phase == "eval" else None)
+
+    def _watch(self, point: dict[str, float | None]) -> None:
+        self.curve.append(point)
+        if self.assignment.job.threshold and self.assignment.job.threshold.is_missed_by(self.curve):
+            raise Pruned
+
+
+class _Runner(threading.Thread):
+    """Runs the jobs, which leaves the actor free to report and to keep time.
+
+    One thread serves them all, since each new one would get a heap that glibc never gives back.
+    """
+
+    def __init__(self) -> None:
+        super().__init__(daemon=True)
+        self.inbox: queue.SimpleQueue[_Work] = queue.SimpleQueue()
+
+    def run(self) -> None:
+        while True:
+            self.inbox.get().run()
+
+    def hang(self, timeout: float | None) -> Failure:
+        stack = traceback.format_stack(sys._current_frames().get(self.ident or 0))
+        return Failure(f"{''.join(stack)}TimeoutError: past --trial-timeout {timeout:g}")
+
+
+class Worker(tune.Trainable):
+    def setup(self, config: Json) -> None:
+        # A local Ray runs with a private home folder, which users' code must not see.
+        os.environ["HOME"] = os.environ.get("GAMRL_USER_HOME", os.environ.get("HOME", ""))
+        self.work: _Work | None = None
+        self.hung, self.runner = False, _Runner()
+        self.runner.start()
+
+    def reset_config(self, new_config: Json) -> bool:
+        self.work = None
+        return True
+
+    def step(self) -> dict[str, Any]:
+        if self.hung:
+            os._exit(1)
+        assignment: Assignment = self.config["assignment"]
+        if self.work is None:
+            if assignment.timeout:
+                faulthandler.dump_traceback_later(assignment.timeout + GRACE_SECONDS, exit=True)
+            self.work = _Work(assignment)
+            self.runner.inbox.put(self.work)
+        work = self.work
+        if work.ended.wait(REPORT_SECONDS):
+            faulthandler.cancel_dump_traceback_later()
+            return {"message": replace(work.outcome, no_gpu=work.no_gpu), "done": True}
+        self.hung = bool(
+            assignment.timeout and time.monotonic() - work.started > assignment.timeout
+        )
+        points = work.curve[work.points_sent :]
+        work.points_sent += len(points)
+        failure = self.runner.hang(assignment.timeout) if self.hung else None
+        return {"message": Message(points, failure=failure, no_gpu=work.no_gpu)}

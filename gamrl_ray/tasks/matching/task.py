@@ -1,0 +1,163 @@
+"""What the tasks that match a distribution over sequences have in common."""
+
+from abc import abstractmethod
+from dataclasses import dataclass, replace
+
+import torch
+
+from gamrl_ray.algorithms import ALGORITHMS
+from gamrl_ray.errors import require
+from gamrl_ray.evaluation.description import Description, described, stored_vocabulary
+from gamrl_ray.evaluation.metrics import SAMPLES, Evaluation, assess_policy, divergence
+from gamrl_ray.inference.reference import Reference
+from gamrl_ray.models.networks import NETWORKS, network_class
+from gamrl_ray.models.policy import Policy
+from gamrl_ray.options import option
+from gamrl_ray.results.records import Point, Replicate
+from gamrl_ray.seeding import stream
+from gamrl_ray.storage import Bundle, Json
+from gamrl_ray.tasks.base import Outcome, Report, Task, exhibit
+from gamrl_ray.training.algorithm import Algorithm
+from gamrl_ray.training.loop import Training
+from gamrl_ray.training.monitor import Monitor
+from gamrl_ray.training.problem import Problem, Traits
+from gamrl_ray.training.schedule import Schedule
+
+SOURCES = {"data": "data", "prior": "r", "ebm": "energy", "policy": "π"}
+MAX_TOKENS = 100_000_000
+NOTICEABLE_KL = 0.02
+
+
+@dataclass(frozen=True, kw_only=True)
+class MatchingTask(Task):
+    ALGORITHMS = ALGORITHMS
+    added_options = ("network",)
+
+    network: str = option("lstm", f"the prior's and the policy's: {' or '.join(NETWORKS)}")
+    max_updates: int | None = option(None, "cap on a policy's updates", least=1)
+    batch_size: int | None = option(
+        None, "sequences in each of a policy's updates", least=1, most=10**6
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        network_class(self.network)
+
+    @abstractmethod
+    def traits(self) -> Traits: ...
+
+    @abstractmethod
+    def default_schedule(self) -> Schedule: ...
+
+    def evaluation(
+        self, prepared: Bundle, replicate: Replicate, device: torch.device
+    ) -> Evaluation:
+        """From what `prepare` gave."""
+        raise NotImplementedError
+
+    def study(self, prepared: Bundle, replicate: Replicate, device: torch.device) -> Evaluation:
+        """Release 1.0's name for `evaluation`. A subclass may give either."""
+        return self.evaluation(prepared, replicate, device)
+
+    def extra_metrics(
+        self, policy: Policy, replicate: Replicate, generator: torch.Generator
+    ) -> Point:
+        return {}
+
+    def default_algorithms(self) -> tuple[str, ...]:
+        return ("distill", "dpg_off") if self.traits().bounded else ("dpg_off",)
+
+    def check(self, size: int, algorithm: Algorithm) -> None:
+        algorithm.check(self.traits())
+
+    def schedule(self) -> Schedule:
+        schedule = self.default_schedule()
+        batch_size = self.batch_size or schedule.batch_size
+        return replace(
+            schedule,
+            max_updates=self.max_updates or schedule.max_updates,
+            batch_size=batch_size,
+            target_ess=max(1, schedule.target_ess * batch_size // schedule.batch_size),
+        )
+
+    def run(
+        self,
+        prepared: Bundle,
+        replicate: Replicate,
+        algorithm: Algorithm,
+        report: Report,
+        device: torch.device,
+    ) -> Outcome:
+        evaluation = self.study(prepared, replicate, device)
+        problem, shared = evaluation.problem, described(prepared)
+        monitor = Monitor(problem, report)
+        training = Training(problem, self.schedule(), algorithm.lr, replicate.seed, monitor)
+        summary = algorithm.run(training)
+        policy, generator = training.average, stream(replicate.seed, "evaluation", device)
+        assessed, warnings = assess_policy(evaluation, policy, generator)
+        metrics = shared["metrics"] | summary | assessed
+        if monitor.retargeted:
+            del metrics["kl"], metrics["tvd"]
+            metrics["kl_own_target"] = _kl_afresh(training.problem, policy, generator)
+        metrics |= self.extra_metrics(policy, replicate, generator)
+        warnings += _training_warnings(training, metrics, is_off=bool(warnings))
+        model = prepared.without("data", "validation", "test", "validation_sample")
+        policy.store(model, "policy")
+        texts = stored_vocabulary(model).decode(policy.sample(5, generator))
+        examples = [exhibit("Samples of π", ["sequence"], [[text] for text in texts])]
+        if evaluation.features:
+            examples.append(_moments_table(list(evaluation.features), shared, metrics))
+        return Outcome(metrics, model, examples, shared["warnings"] + warnings)
+
+
+def _kl_afresh(problem: Problem, policy: Policy, generator: torch.Generator) -> float:
+    """KL from a target that training has moved, on samples that did not steer it."""
+    assert problem.validation_sample is not None
+    draws, energy = problem.validation_sample.draws, problem.energy
+    fresh = Reference.draw(
+        energy, problem.prior, SAMPLES, draws, generator, draws, policy.max_length
+    )
+    return divergence(fresh, energy, policy, generator)
+
+
+def _training_warnings(training: Training, metrics: Point, is_off: bool) -> list[str]:
+    progress = training.state.progress
+    if not progress.updates:
+        return ["no sample had any weight, so the policy was never updated"]
+    if progress.annealing:
+        return ["training ended on an easier energy: raise --max-updates"]
+    warnings, schedule = [], training.schedule
+    # A rate that falls linearly always runs to the cap, which is only news if the policy is off.
+    if not progress.converged and (is_off or not schedule.linear_decay):
+        warnings.append(
+            f"the cap of {schedule.max_updates} updates ended the run: raise --max-updates"
+        )
+    advice = "try a lower --lr or a higher --batch-size"
+    if metrics.get("best_step") == 0:
+        warnings.append(
+            f"training only led further from p than the prior is, so π is its start: {advice}"
+        )
+    elif metrics.get("kl", 0) > metrics["kl_prior"] + NOTICEABLE_KL:
+        warnings.append(f"by KL, the policy is further from p than the prior is: {advice}")
+    return warnings
+
+
+def check_tokens(size: int, length: int) -> None:
+    require(
+        size * length <= MAX_TOKENS,
+        f"a size of {size:,} at length {length:,} is past the limit of {MAX_TOKENS:,} tokens",
+    )
+
+
+def _moments_table(features: list[str], shared: Description, metrics: Point) -> Json:
+    energy = shared["energy"]
+    weights = energy["weights"] if energy["kind"] == "gam" else {}
+    sources = [each for each in SOURCES if f"moment_{each}:{features[0]}" in metrics]
+    return exhibit(
+        "Weights and moments",
+        ["feature", "λ", *(SOURCES[source] for source in sources)],
+        [
+            [name, weights.get(name), *(metrics[f"moment_{source}:{name}"] for source in sources)]
+            for name in features
+        ],
+    )

@@ -1,0 +1,1 @@
+"""The one training loop, its schedule and state, and the sources of its samples."""

@@ -1,0 +1,80 @@
+"""What an algorithm is: a config, a source of minibatches and a loss."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from torch import Tensor
+
+from gamrl_ray.errors import require
+from gamrl_ray.models.policy import Policy, Scores
+from gamrl_ray.options import Tunable
+from gamrl_ray.results.records import Point
+from gamrl_ray.seeding import global_stream
+from gamrl_ray.training.loop import Training
+from gamrl_ray.training.loss import LossState, Minibatch
+from gamrl_ray.training.problem import Traits
+
+
+@dataclass(frozen=True)
+class Algorithm(Tunable):
+    """Subclass a source (OffPolicy, OnPolicy, Rejection or Conditional), and give `loss`."""
+
+    # If so, a run returns the policy that was closest to p, and otherwise the last.
+    aims_at_target: ClassVar[bool] = False
+    # The learning rate of the loss's own parameters, in multiples of the policy's.
+    state_speed: ClassVar[float] = 1.0
+
+    def loss(self, samples: Minibatch, scores: Scores, state: Any) -> Tensor:
+        """One number to descend. It changes none of its arguments."""
+        raise NotImplementedError
+
+    def initial_state(self, start: Policy) -> LossState:
+        return LossState()
+
+    def observe(self, samples: Minibatch, scores: Scores, state: Any) -> Point:
+        """Before each loss: update running statistics in `state`, and give numbers to log."""
+        return {}
+
+    def positivity_needed_by(self) -> str | None:
+        """The name to give in a refusal, if the loss needs P(x) > 0 everywhere."""
+        return None
+
+    def check(self, traits: Traits) -> None:
+        """Refuse an energy that this algorithm cannot match."""
+        self.check_positive(traits.positive)
+
+    def check_positive(self, is_positive: object) -> None:
+        name = self.positivity_needed_by()
+        require(
+            name is None or is_positive,
+            f"{name} needs P(x) > 0 everywhere, and this energy rules some sequences out: "
+            "use dpg_off",
+        )
+
+    def minibatches(self, training: Training) -> Iterator[Minibatch]:
+        """Those of one round. This is what a source gives."""
+        raise NotImplementedError
+
+    def set_up(self, training: Training) -> None:
+        with global_stream(training.seed, "value"):
+            own = self.initial_state(training.problem.start).to(training.policy.device)
+        training.state.loss = own
+        training.state.optimiser.include(own.parameters(), self.state_speed)
+
+    def train_round(self, training: Training) -> None:
+        for samples in self.minibatches(training):
+            scores, own = training.policy.score(samples.batch), training.state.loss
+            training.observed.append(self.observe(samples, scores, own))
+            training.descend(self.loss(samples, scores, own))
+
+    def train(self, training: Training) -> None:
+        for _ in training.rounds():
+            self.train_round(training)
+
+    def run(self, training: Training) -> Point:
+        """Train from the start, and leave the result in `training.average`."""
+        self.set_up(training)
+        self.train(training)
+        monitor, state = training.monitor, training.state
+        return monitor.return_to_best(state) if self.aims_at_target else monitor.summary(state)

@@ -1,0 +1,47 @@
+"""The size of rounds, the learning rate's decay and the stopping rule."""
+
+import math
+from dataclasses import dataclass
+
+
+@dataclass
+class Stalls:
+    """What the stopping rule remembers."""
+
+    best_kl: float = math.inf
+    # Since KL last fell, or since the learning rate did.
+    rounds: int = 0
+    decays: int = 0
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """All algorithms of a task share one."""
+
+    max_updates: int = 2500
+    round_updates: int = 25
+    batch_size: int = 64
+    averaged_updates: int = 30
+    target_ess: int = 1200
+    max_draws: int = 40_000
+    # After `patience` rounds that gain less than `tolerance` nats a sequence in KL(p‖π), the
+    # learning rate falls to a third. The stall after the last of `decays` ends the run.
+    patience: int = 3
+    tolerance: float = 0.005
+    decays: int = 2
+    # Where KL is too noisy to steer by: run to the cap, under a learning rate that falls to 0.
+    linear_decay: bool = False
+    # The share of the updates over which it falls, at the end.
+    decaying_share: float = 1.0
+    adam_memory: float = 0.99
+
+    def linear_factor(self, updates: int) -> float:
+        return min(1.0, (1 - updates / self.max_updates) / self.decaying_share)
+
+    def has_stalled(self, stalls: Stalls, kl: float, is_rare: bool) -> bool:
+        """Take note of a round's KL."""
+        stalls.rounds += 1
+        if kl < stalls.best_kl - self.tolerance:
+            stalls.best_kl, stalls.rounds = kl, 0
+        # Far from p or on a rare target, noise hides slow progress, so wait longer for it.
+        return stalls.rounds >= self.patience * (3 if kl > 0.5 or is_rare else 1)

@@ -1,0 +1,1 @@
+"""Code of the user's own: its fingerprints, and when a stored file may run it."""
