@@ -9,39 +9,100 @@ from typing import TYPE_CHECKING
 from gamrl_ray import compat
 
 if TYPE_CHECKING:
+    from gamrl_ray.contracts import check
     from gamrl_ray.errors import UserError
+    from gamrl_ray.models.network import Network
+    from gamrl_ray.models.policy import Scores
     from gamrl_ray.models.sampler import Sampler
+    from gamrl_ray.options import Choice, LogRange, Range, Tunable, option
+    from gamrl_ray.results.layout import Layout, Panel, Quantity
     from gamrl_ray.runs.trained import Run, load_run, train
     from gamrl_ray.sequences.batch import Batch
     from gamrl_ray.sequences.vocabulary import Vocabulary
-    from gamrl_ray.sweep.driver import SweepResult, run_sweep
+    from gamrl_ray.storage import Bundle
+    from gamrl_ray.sweep.driver import run_sweep
+    from gamrl_ray.sweep.result import SweepResult
+    from gamrl_ray.tasks.base import Outcome, Task
     from gamrl_ray.tasks.bleu.task import BleuTask
     from gamrl_ray.tasks.custom import EnergyTask
     from gamrl_ray.tasks.data import DataTask
     from gamrl_ray.tasks.mdp.task import MdpTask
     from gamrl_ray.tasks.motif.task import MotifTask
+    from gamrl_ray.training.loss import LossState, Minibatch
+    from gamrl_ray.training.off_policy import OffPolicy
+    from gamrl_ray.training.on_policy import OnPolicy
+    from gamrl_ray.training.rejection import Rejection
 
 _MODULES = {
     "Batch": "sequences.batch",
     "BleuTask": "tasks.bleu.task",
+    "Bundle": "storage",
+    "Choice": "options",
     "DataTask": "tasks.data",
     "EnergyTask": "tasks.custom",
+    "Layout": "results.layout",
+    "LogRange": "options",
+    "LossState": "training.loss",
     "MdpTask": "tasks.mdp.task",
+    "Minibatch": "training.loss",
     "MotifTask": "tasks.motif.task",
+    "Network": "models.network",
+    "OffPolicy": "training.off_policy",
+    "OnPolicy": "training.on_policy",
+    "Outcome": "tasks.base",
+    "Panel": "results.layout",
+    "Quantity": "results.layout",
+    "Range": "options",
+    "Rejection": "training.rejection",
     "Run": "runs.trained",
     "Sampler": "models.sampler",
-    "SweepResult": "sweep.driver",
+    "Scores": "models.policy",
+    "SweepResult": "sweep.result",
+    "Task": "tasks.base",
+    "Tunable": "options",
     "UserError": "errors",
     "Vocabulary": "sequences.vocabulary",
+    "check": "contracts",
     "load_run": "runs.trained",
+    "option": "options",
     "run_sweep": "sweep.driver",
     "train": "runs.trained",
 }
 __all__ = [
-    "Batch", "BleuTask", "DataTask", "EnergyTask", "MdpTask", "MotifTask", "Run", "Sampler",
-    "SweepResult", "UserError", "Vocabulary", "load_run", "run_sweep", "train",
-]  # fmt: skip
-
+    "Batch",
+    "BleuTask",
+    "Bundle",
+    "Choice",
+    "DataTask",
+    "EnergyTask",
+    "Layout",
+    "LogRange",
+    "LossState",
+    "MdpTask",
+    "Minibatch",
+    "MotifTask",
+    "Network",
+    "OffPolicy",
+    "OnPolicy",
+    "Outcome",
+    "Panel",
+    "Quantity",
+    "Range",
+    "Rejection",
+    "Run",
+    "Sampler",
+    "Scores",
+    "SweepResult",
+    "Task",
+    "Tunable",
+    "UserError",
+    "Vocabulary",
+    "check",
+    "load_run",
+    "option",
+    "run_sweep",
+    "train",
+]
 
 compat.install()
 

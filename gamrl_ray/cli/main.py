@@ -20,6 +20,7 @@ COMMANDS = {
     "sample": ("using:sample", "print samples of a trained model"),
     "score": ("using:score", "print the log-probability of each sequence in a file"),
     "translate": ("using:translate", "translate a file with a model of the bleu task"),
+    "check": ("using:check", "compare an algorithm or a network of yours with enumeration"),
     "inspect": ("using:inspect", "show what is read from a data file"),
     "upload": ("reporting:upload", "send W&B the runs that it lacks"),
     "dashboard": ("reporting:dashboard", "create a W&B workspace for a task's sweeps"),
@@ -35,9 +36,15 @@ def choose(parser: Parser, name: str, summaries: dict[str, str], argv: Sequence[
     return str(parser.parse_args(argv[:1]).choice)
 
 
-def find_modules_here() -> None:
-    """As under `python -m`, a module:function may lie in the current folder."""
-    sys.path.append(str(Path.cwd()))
+def find_modules_here(unless_in: Path | None = None) -> None:
+    """As under `python -m`, a module:function may lie in the current folder.
+
+    Inside a downloaded run, though, any file could pose as a package that a library looks for.
+    """
+    folder = unless_in and unless_in.expanduser().resolve()
+    is_stored = folder and any((folder / x).exists() for x in ("sweep.json", "result.json"))
+    if not (folder and is_stored and Path.cwd().is_relative_to(folder)):
+        sys.path.append(str(Path.cwd()))
 
 
 def main(argv: Sequence[str] | None = None) -> int:

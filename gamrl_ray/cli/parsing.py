@@ -3,11 +3,10 @@
 import argparse
 from collections.abc import Iterable
 from dataclasses import MISSING, Field, fields
-from types import NoneType, UnionType
 from typing import Any, Literal, NoReturn, get_args, get_origin, get_type_hints
 
 from gamrl_ray.errors import UserError
-from gamrl_ray.options import flag
+from gamrl_ray.options import flag, required_type
 from gamrl_ray.storage import Json
 
 
@@ -20,7 +19,13 @@ class Parser(argparse.ArgumentParser):
         raise UserError(f"{message} (see {self.prog} --help)")
 
 
-def add_options(parser: Parser, title: str, configs: Iterable[type], defaults: bool = True) -> None:
+def add_options(
+    parser: Parser,
+    title: str,
+    configs: Iterable[type],
+    defaults: bool = True,
+    positionals_required: bool = True,
+) -> None:
     """An argument that is left out stays out of the result, so the dataclass keeps its default."""
     group, seen = parser.add_argument_group(title), set()
     for config in configs:
@@ -33,7 +38,7 @@ def add_options(parser: Parser, title: str, configs: Iterable[type], defaults: b
             if not each.metadata["positional"]:
                 group.add_argument(flag(each.name), default=argparse.SUPPRESS, **arguments)
                 continue
-            if each.default is not MISSING:
+            if each.default is not MISSING or not positionals_required:
                 arguments |= {"nargs": "*" if "nargs" in arguments else "?", "default": None}
             arguments["metavar"] = each.name.upper()
             group.add_argument(each.name, **arguments)
@@ -46,9 +51,8 @@ def _arguments(field: Field[Any], hint: Any, with_default: bool) -> Json:
         summary += f" (default: {shown})"
     arguments: Json = {"help": summary.replace("%", "%%")}
     if hint is bool:
-        return arguments | {"action": "store_true"}
-    if get_origin(hint) is UnionType:
-        hint = next(each for each in get_args(hint) if each is not NoneType)
+        return arguments | {"action": argparse.BooleanOptionalAction if default else "store_true"}
+    hint = required_type(hint)
     if get_origin(hint) is tuple:
         hint = get_args(hint)[0]
         arguments |= {"nargs": "+", "action": "extend"}

@@ -3,14 +3,14 @@
 import pkgutil
 import shutil
 from collections.abc import Iterable, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 from rich.console import Console
 
 from gamrl_ray.cli.parsing import Parser
 from gamrl_ray.console import say
-from gamrl_ray.errors import require
+from gamrl_ray.errors import UserError, require
 from gamrl_ray.report import search_tables
 from gamrl_ray.report.render import for_terminal
 from gamrl_ray.report.table import Table
@@ -42,7 +42,7 @@ def status(parser: Parser, argv: Sequence[str]) -> None:
     folder = SweepFolder(parser.parse_args(argv).folder or _usual_folder())
     ranking = folder.ranking(say)
     runs = ranking.runs()
-    print(f"Sweep {ranking.plan.name}: {len(runs)} of {ranking.plan.runs} runs have ended.\n")
+    print(f"Sweep {ranking.plan.name}: {len(runs)} of {ranking.planned_runs()} runs have ended.\n")
     builders = (search_tables.best_so_far, search_tables.winners, search_tables.problems)
     _print(build(ranking) for build in builders)
     for note in search_tables.version_notes(ranking):
@@ -52,34 +52,62 @@ def status(parser: Parser, argv: Sequence[str]) -> None:
 
 
 def tables(parser: Parser, argv: Sequence[str]) -> None:
-    parser.add_argument("folder", nargs="?", metavar="DIR", help="(default: results/motif)")
+    parser.add_argument(
+        "folders", nargs="*", metavar="DIR", help="several are compared (default: results/motif)"
+    )
     parser.add_argument("--wandb", metavar="ENTITY/PROJECT", help="read the runs from W&B instead")
     parser.add_argument("--sweep", metavar="NAME", help="which sweep, if the project has several")
-    parser.add_argument("--out", type=Path, metavar="DIR", help="(default: DIR/tables)")
+    parser.add_argument(
+        "--out", type=Path, metavar="DIR", help="(default: DIR/tables, or DIR/comparison)"
+    )
     parser.add_argument(
         "--all", action="store_true", help="print every table, not just the results"
     )
     arguments = parser.parse_args(argv)
     require(arguments.wandb or not arguments.sweep, "--sweep goes with --wandb")
+    require(not arguments.wandb or len(arguments.folders) < 2, "--wandb reads one sweep")
+    if len(arguments.folders) > 1:
+        _compare(arguments.folders, arguments.out)
+        return
     from gamrl_ray.report.publish import write_report
+    from gamrl_ray.sweep.studies import Database, importances
 
+    named = arguments.folders[0] if arguments.folders else None
     if arguments.wandb:
         from gamrl_ray.tracking.client import fetch_runs
 
         ranking = ranking_from(fetch_runs(arguments.wandb), arguments.wandb, arguments.sweep)
-        folder = SweepFolder(arguments.folder or RESULTS / ranking.plan.name)
+        folder = SweepFolder(named or RESULTS / ranking.plan.name)
     else:
-        folder = SweepFolder(arguments.folder or _usual_folder())
+        folder = SweepFolder(named or _usual_folder())
         ranking = folder.ranking(say)
+        # A running sweep keeps it up to date itself, and a read-only folder goes without.
+        with suppress(UserError), folder.locked():
+            Database(folder.optuna_path, ranking, say)
     out, layout = (arguments.out or folder.tables).expanduser(), ranking.plan.layout
-    main = {"ratios", "problems", *(panel.name for panel in layout.panels)}
-    if len(ranking.plan.algorithms) > 2 or not layout.ratios:
+    main = {"ratios", "tuning", "problems", *(panel.name for panel in layout.panels)}
+    in_ratios = {
+        side[0] for ratio in layout.ratios for side in (ratio.numerator, ratio.denominator)
+    }
+    if set(ranking.plan.algorithms) - in_ratios:
         main.add("league")
-    written = write_report(ranking, out)
+    written = write_report(ranking, out, importances(ranking))
     if not any(table.name in main for table in written):
         main.add("counts")
     _print(table for table in written if arguments.all or table.name in main)
     say(f"All tables and figures are in {out / 'report.html'}, and beside it as separate files.")
+
+
+def _compare(names: list[str], out: Path | None) -> None:
+    from gamrl_ray.report.across_sweeps import compare_sweeps
+    from gamrl_ray.report.publish import write_table
+
+    require(len(set(names)) == len(names), "a sweep is named twice")
+    table = compare_sweeps({name: SweepFolder(name).ranking(say) for name in names})
+    out = (out or SweepFolder(names[0]).path / "comparison").expanduser()
+    write_table(table, out, [])
+    _print([table])
+    say(f"The table is in {out}, as sweeps.csv, .md and .tex.")
 
 
 def upload(parser: Parser, argv: Sequence[str]) -> int:

@@ -1,40 +1,28 @@
 """gamrl sweep and gamrl train."""
 
 import json
-import pkgutil
 import shlex
 import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from gamrl_ray.cli.main import choose, find_modules_here
 from gamrl_ray.cli.parsing import Parser, add_options, given
+from gamrl_ray.cli.tasks import TaskCommand, task_command
 from gamrl_ray.console import say
 from gamrl_ray.sweep.settings import SweepSettings
-from gamrl_ray.tasks import TASKS
-from gamrl_ray.tasks.base import Task
-
-
-def _task_parser(parser: Parser, argv: Sequence[str]) -> tuple[type[Task], Parser]:
-    find_modules_here()
-    name = choose(parser, "TASK", {name: summary for name, (_, summary) in TASKS.items()}, argv)
-    kind: type[Task] = pkgutil.resolve_name(TASKS[name][0])
-    epilog = f"Algorithms: {', '.join(kind.ALGORITHMS)}."
-    own = Parser(prog=f"{parser.prog} {name}", description=kind.__doc__, epilog=epilog)
-    own.usage = "%(prog)s [arguments]"
-    add_options(own, "the task", [kind])
-    return kind, own
+from gamrl_ray.user_code.algorithms import resolve
+from gamrl_ray.user_code.trust import Trust
 
 
 def sweep(parser: Parser, argv: Sequence[str]) -> int:
-    kind, parser = _task_parser(parser, argv)
-    add_options(parser, "the sweep", [SweepSettings])
-    arguments = parser.parse_args(argv[1:])
-    task = kind(**given(arguments, kind))
+    command = task_command(parser, argv, "--config", "a whole sweep, in YAML; flags override it")
+    add_options(command.parser, "the sweep", [SweepSettings])
+    arguments = command.parser.parse_args(command.argv)
+    task = command.task(arguments)
     try:
         from gamrl_ray.sweep.driver import run_sweep
 
-        result = run_sweep(task, **given(arguments, SweepSettings))
+        result = run_sweep(task, **command.values(arguments, SweepSettings))
     except KeyboardInterrupt:
         say(f"\nStopped, and finished runs are kept. Carry on with: gamrl sweep {shlex.join(argv)}")
         raise
@@ -53,18 +41,27 @@ def sweep(parser: Parser, argv: Sequence[str]) -> int:
 def train(parser: Parser, argv: Sequence[str]) -> int:
     from gamrl_ray.runs.executing import RESULT, run_alone
 
-    kind, parser = _task_parser(parser, argv)
+    command = task_command(parser, argv, "--from", "a sweep, whose winner to run again")
+    kind, parser = command.kind, command.parser
     run = parser.add_argument_group("the run")
     run.add_argument("--out", type=Path, required=True, metavar="DIR", help="the run's folder")
     run.add_argument("--size", type=int, metavar="N", help="the size of the training data")
-    run.add_argument("--algorithm", metavar="NAME", help="one of those below")
+    run.add_argument("--algorithm", metavar="NAME", help="one of those below, or module:Class")
+    run.add_argument(
+        "--trust",
+        action="extend",
+        nargs="+",
+        default=[],
+        metavar="MODULE",
+        help="let --from name its code",
+    )
     run.add_argument("--seed", type=int, default=0, metavar="N", help="(default: 0)")
     run.add_argument("--device", choices=["auto", "cpu", "cuda"], default="auto")
     run.add_argument("--threads", type=int, default=1, metavar="N", help="(default: 1)")
-    algorithms = [type(each) for each in kind.ALGORITHMS.values()]
+    algorithms = [type(each) for each in kind.ALGORITHMS.values()] + _own_algorithm(command)
     add_options(parser, "the algorithm, which has its own defaults", algorithms, defaults=False)
-    arguments = parser.parse_args(argv[1:])
-    task, last_said = kind(**given(arguments, kind)), time.monotonic()
+    arguments = parser.parse_args(command.argv)
+    task, last_said = command.task(arguments), time.monotonic()
     objective, cautions = task.layout().objective, task.cautions()
     for caution in cautions:
         say(f"warning: {caution}")
@@ -77,6 +74,10 @@ def train(parser: Parser, argv: Sequence[str]) -> int:
 
     names = ("out", "size", "algorithm", "seed", "device", "threads")
     settings = {name: getattr(arguments, name) for name in names} | given(arguments, *algorithms)
+    if command.sweep is not None:
+        # As settings of the run, these override the winner's.
+        changed = {k: v for k, v in given(arguments, kind).items() if k in task.settings()}
+        settings |= changed | {"from_sweep": command.sweep.path, "trust": arguments.trust}
     record, _ = run_alone(task, watch=watch, **settings)
     for warning in record.warnings[len(cautions) :]:
         say(f"warning: {warning}")
@@ -86,3 +87,17 @@ def train(parser: Parser, argv: Sequence[str]) -> int:
     print(json.dumps(dict(sorted(record.metrics.items())), indent=2))
     say(f"Wrote {arguments.out / RESULT}")
     return 0
+
+
+def _own_algorithm(command: TaskCommand) -> list[type]:
+    """The class of the user's algorithm, if the run has one, so that its options become flags."""
+    early = Parser(add_help=False)
+    early.add_argument("--algorithm")
+    early.add_argument("--size", type=int)
+    early.add_argument("--trust", action="extend", nargs="+", default=[])
+    found = early.parse_known_args(command.argv)[0]
+    name = found.algorithm or ""
+    if command.sweep is not None and not name:
+        name = command.sweep.ranking(say).best_cell(found.size, None)[0].algorithm
+        Trust(command.sweep.path, found.trust, lambda message: None).admit_algorithm(name)
+    return [type(resolve(name, command.kind.ALGORITHMS)[1])] if ":" in name else []

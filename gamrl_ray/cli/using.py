@@ -1,4 +1,4 @@
-"""gamrl sample, score, translate and inspect."""
+"""gamrl sample, score, translate, check and inspect."""
 
 import argparse
 from collections import Counter
@@ -32,6 +32,9 @@ def _add_run(parser: Parser) -> None:
 
 
 def _load(arguments: argparse.Namespace) -> Run:
+    find_modules_here(
+        None if arguments.trust or vars(arguments).get("energy") else Path(arguments.folder)
+    )
     cell = arguments.size, arguments.algorithm, arguments.variant
     return load_run(arguments.folder, *cell, device=arguments.device, trust=arguments.trust)
 
@@ -55,10 +58,6 @@ def sample(parser: Parser, argv: Sequence[str]) -> None:
             _print_lines(chunk)
         return
     require(arguments.model == "policy", "--beta works on the policy, not on --model prior")
-    # Inside a downloaded run, any file could pose as a package that a library looks for.
-    is_inside = Path.cwd().is_relative_to(Path(arguments.folder).expanduser().resolve())
-    if not is_inside or arguments.trust or arguments.energy:
-        find_modules_here()
     energy = import_function(arguments.energy) if arguments.energy else None
     kept = run.quasi_rejection(arguments.n, arguments.beta, arguments.seed, energy)
     _print_lines(kept.sequences)
@@ -84,6 +83,20 @@ def translate(parser: Parser, argv: Sequence[str]) -> None:
     lines = enumerate(read_lines(arguments.file), 1)
     sentences = [tidy(line, f"{arguments.file}, line {number}") for number, line in lines]
     _print_lines(_load(arguments).translate(sentences, arguments.model, arguments.seed))
+
+
+def check(parser: Parser, argv: Sequence[str]) -> int:
+    parser.add_argument("name", metavar="MODULE:CLASS")
+    name = parser.parse_args(argv).name
+    from gamrl_ray import contracts
+
+    find_modules_here()
+    try:
+        _print_lines([f"ok: {passed}" for passed in contracts.check(name)])
+    except AssertionError as error:
+        say(f"failed: {error}")
+        return 1
+    return 0
 
 
 def inspect(parser: Parser, argv: Sequence[str]) -> None:

@@ -10,9 +10,11 @@ from torch import Tensor, nn
 
 from gamrl_ray.errors import require
 from gamrl_ray.models.policy import Policy
+from gamrl_ray.models.stepping import Stepper
 from gamrl_ray.seeding import global_stream
-from gamrl_ray.sequences.batch import END
-from gamrl_ray.storage import Json
+from gamrl_ray.sequences.batch import END, Context
+from gamrl_ray.storage import Bundle, Json
+from gamrl_ray.user_code.fingerprints import is_plug_in
 
 # A logit gap that float32 cannot tell from certainty, yet which keeps every sum finite.
 CERTAIN = 20.0
@@ -45,6 +47,11 @@ class Network(Policy):
 
     position_bias: Tensor
 
+    def __init_subclass__(cls) -> None:
+        """An inherited stepper would sample from the parent's body, and not from this one."""
+        if "features" in vars(cls) and "stepper" not in vars(cls):
+            cls.stepper = Network.stepper  # type: ignore[method-assign]
+
     def __init__(
         self, symbols: int, max_length: int, architecture: Architecture, seed: int
     ) -> None:
@@ -52,6 +59,8 @@ class Network(Policy):
         self.symbols, self.max_length, self.architecture = symbols, max_length, architecture
         self.floats_a_token = 3 * symbols + 12 * architecture.hidden * architecture.layers
         self.floats_a_state = 4 * architecture.hidden + symbols + max_length
+        if type(self).stepper is Network.stepper:
+            self.floats_a_state += 12 * architecture.hidden * max_length
         with global_stream(seed, "initialisation"):
             self.build()
             self.output = nn.Linear(architecture.hidden, symbols + 1)
@@ -67,6 +76,10 @@ class Network(Policy):
     def features(self, inputs: Tensor) -> Tensor:
         """From ids `[step, sequence]` to `[step, sequence, hidden]`, never looking ahead."""
 
+    def stepper(self) -> Stepper:
+        """Slow, but right for any body. A network can give a faster one."""
+        return _Recomputing(self)
+
     def add_table(self, name: str, values: Tensor) -> None:
         if self.architecture.positional:
             self.register_parameter(name, nn.Parameter(values))
@@ -81,6 +94,34 @@ class Network(Policy):
     def from_description(cls, description: Json) -> Self:
         architecture = Architecture(**description["architecture"])
         return cls(description["symbols"], description["max_length"], architecture, seed=0)
+
+    def store(self, bundle: Bundle, name: str) -> None:
+        super().store(bundle, name)
+        if is_plug_in(type(self)):
+            bundle.info[name]["probe"] = self._probe()
+
+    @classmethod
+    def restore(cls, bundle: Bundle, name: str, device: torch.device) -> Self:
+        """A user's class may have been edited since, and old weights must not get a new meaning."""
+        changed = f"the network {cls.kind} has changed since this run was trained"
+        try:
+            network = super().restore(bundle, name, device)
+        except RuntimeError as error:
+            require("state_dict" not in str(error), changed)
+            raise
+        stored = bundle.info[name].get("probe")
+        require(
+            not stored or math.isclose(network._probe(), stored, rel_tol=1e-3, abs_tol=1e-4),
+            changed,
+        )
+        return network
+
+    @torch.no_grad()
+    def _probe(self) -> float:
+        """A number that depends on the body."""
+        ids = torch.arange(min(self.max_length, 6), device=self.device) % (self.symbols + 1)
+        features = self.features(ids[:, None]).flatten()
+        return float(features.abs() @ torch.linspace(1, 2, len(features), device=self.device))
 
     @torch.no_grad()
     def start_from_lengths(self, lengths: Tensor) -> Self:
@@ -133,3 +174,22 @@ class Network(Policy):
         """For steppers: from `[unit, sequence]` to `[id, sequence]`, by the output's `weight`."""
         bias = self.position_bias[position] + self.output.bias
         return torch.addmm(bias[:, None], weight, features).log_softmax(0)
+
+
+@dataclass
+class _Recomputing:
+    """Its state is the ids so far, which it runs again at each step."""
+
+    network: Network
+
+    def start(self, n: int, context: Context | None = None) -> list[Tensor]:
+        return []
+
+    def step(self, state: list[Tensor], ids: Tensor) -> tuple[Tensor, Tensor]:
+        state.append(ids)
+        features = self.network.features(torch.stack(state))[-1].T
+        weight = self.network.output.weight
+        return self.network.log_probs_at(len(state) - 1, features, weight), features
+
+    def select(self, state: list[Tensor], rows: Tensor) -> list[Tensor]:
+        return [ids[rows] for ids in state]

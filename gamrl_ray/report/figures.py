@@ -86,7 +86,10 @@ class _Painter:
         for table in panels:
             yield table.name, table.title, draw(table)
         if self.ranking.runs():
-            yield "learning_rate", "The search", self._against_lr()
+            searched = (name for names in self.plan.searched.values() for name in names)
+            for name in dict.fromkeys(searched):
+                file = "learning_rate" if name == "lr" else f"slice_{name}"
+                yield file, f"The search, by {name}", self._slice(name)
         if any(self.results.runs.values()):
             step, events = Quantity("updates", "step"), self.layout.events
             title = "Training on the first evaluation seed" + (
@@ -141,18 +144,35 @@ class _Painter:
             axes.ticklabel_format(useOffset=False)
         return figure, [(cell, grid[cell.size]) for cell in self.plan.budgets]
 
-    def _against_lr(self) -> Figure:
-        figure, cells = self._by_size("learning rate", self.layout.objective.label)
+    def _slice(self, name: str) -> Figure:
+        """Each search run's objective against one setting."""
+        figure, cells = self._by_size(name, self.layout.objective.label)
+        points = [
+            (cell, axes, run, values[name])
+            for cell, axes in cells
+            for run in self.ranking.search_runs(cell)
+            if name in (values := self.plan.searched_values(cell.algorithm, run.setting.params))
+        ]
+        levels = sorted({value for *_, value in points}, key=lambda x: (isinstance(x, str), x))
+        is_range = any(
+            name in set(self.plan.searched[x]) - set(self.plan.choices[x])
+            for x in self.plan.choices
+        )
         for cell, axes in cells:
             for status, marker, suffix in (("ok", "o", ""), ("pruned", "x", ", pruned")):
-                runs = [run for run in self.ranking.search_runs(cell) if run.status == status]
-                points = [(run.setting.params["lr"], self.ranking.score(run)) for run in runs]
-                if points:
+                own = [
+                    (run, x) for each, _, run, x in points if each == cell and run.status == status
+                ]
+                if own:
+                    x = [value if is_range else levels.index(value) for _, value in own]
+                    y: Any = [self.ranking.score(run) for run, _ in own]
                     colour, label = self.colour[cell.algorithm], cell.algorithm + suffix
-                    x, y = zip(*points, strict=True)
                     axes.plot(x, y, marker, color=colour, markersize=4, alpha=0.8, label=label)
         for axes in figure.axes:
-            if axes.lines:
+            if not is_range:
+                axes.set_xticks(range(len(levels)), map(str, levels))
+                axes.set_xlim(-0.5, len(levels) - 0.5)
+            elif axes.lines and levels[0] > 0:
                 _plain_log(axes, "x")
         return figure
 

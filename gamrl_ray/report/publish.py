@@ -1,6 +1,7 @@
 """Writing a sweep's tables, figures and page."""
 
 import base64
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,20 +16,16 @@ from gamrl_ray.results.ranking import Ranking
 from gamrl_ray.storage import write_atomically
 
 
-def write_report(ranking: Ranking, out: Path) -> list[Table]:
+def write_report(
+    ranking: Ranking, out: Path, importances: search_tables.Importances | None = None
+) -> list[Table]:
     """Returns the tables that are meant for reading, the main ones first."""
-    results, plan, runs = Results(ranking), ranking.plan, ranking.runs()
-    evaluated = sum(run.status == "ok" and run.setting.phase == "eval" for run in runs)
-    planned = len(plan.budgets) * plan.eval_seeds * len(plan.variants)
-    mark = ""
-    if len(runs) < plan.runs or evaluated < planned:
-        mark = (
-            f" (partial: {len(runs)} of {plan.runs} runs ended, {evaluated} of {planned} evaluated)"
-        )
+    results, plan, mark = Results(ranking), ranking.plan, search_tables.partial_mark(ranking)
     panels = [results.panel(panel) for panel in plan.layout.panels]
     tables = [
-        *(results.ratios(), *panels, results.comparison(), *results.example()),
+        *(results.ratios(), *panels, results.comparison(), results.tuning(), *results.example()),
         *(search_tables.winners(ranking), search_tables.by_choice(ranking)),
+        search_tables.importance(ranking, importances or {}),
         *(search_tables.counts(ranking), search_tables.problems(ranking)),
     ]
     mixed = search_tables.version_notes(ranking)
@@ -36,14 +33,12 @@ def write_report(ranking: Ranking, out: Path) -> list[Table]:
     shown = [replace(x, title=x.title + mark, notes=x.notes + mixed) for x in tables if x.rows]
     brief = "".join(f" ({name.replace('_', ' ')})" for name in flags)
     drawn = pictures(ranking, results, [x for x in panels if x.rows], brief)
-    texts = {"runs.csv": as_csv(search_tables.every_run(ranking))}
     for table in shown:
-        texts[f"{table.name}.csv"] = as_csv(table, flags)
-        texts[f"{table.name}.md"] = as_markdown(table)
-        texts[f"{table.name}.tex"] = as_latex(table)
-    texts["report.html"] = _page(ranking, shown, drawn, mark)
-    for name, text in texts.items():
-        write_atomically(out / name, text.encode())
+        write_table(table, out, flags)
+    write_atomically(out / "runs.csv", as_csv(search_tables.every_run(ranking)).encode())
+    write_atomically(out / "report.html", _page(ranking, shown, drawn, mark).encode())
+    for stale in (*out.glob("slice_*.p??"), *out.glob("learning_rate.p??")):
+        stale.unlink()
     for picture in drawn:
         write_atomically(out / f"{picture.name}.png", picture.png)
         write_atomically(out / f"{picture.name}.pdf", picture.pdf)
@@ -52,6 +47,12 @@ def write_report(ranking: Ranking, out: Path) -> list[Table]:
         for suffix in ("csv", "md", "tex", "png", "pdf"):
             (out / f"{name}.{suffix}").unlink(missing_ok=True)
     return shown
+
+
+def write_table(table: Table, out: Path, flags: Sequence[str]) -> None:
+    texts = {"csv": as_csv(table, flags), "md": as_markdown(table), "tex": as_latex(table)}
+    for suffix, text in texts.items():
+        write_atomically(out / f"{table.name}.{suffix}", text.encode())
 
 
 def _page(ranking: Ranking, tables: list[Table], drawn: list[Picture], mark: str) -> str:

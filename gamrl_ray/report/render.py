@@ -17,7 +17,7 @@ LATEX = str.maketrans(
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
     | {"|": "$|$", "<": "$<$", ">": "$>$", "[": "{[}", "]": "{]}", "*": "{*}", "-": "{-}"}
     | {"π": r"$\pi$", "λ": r"$\lambda$", "‖": r"$\|$", "×": r"$\times$", "Δ": r"$\Delta$"}
-    | {"μ": r"$\mu$", "–": "--", "`": r"\textasciigrave{}"}
+    | {"μ": r"$\mu$", "–": "--", "−": "$-$", "`": r"\textasciigrave{}"}
 )
 # An underscore between letters is plain text already, and names are full of them.
 MARKDOWN = re.compile(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])")

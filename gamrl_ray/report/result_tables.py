@@ -8,17 +8,28 @@ from gamrl_ray.results.layout import Panel, Quantity, Ratio
 from gamrl_ray.results.plan import Cell
 from gamrl_ray.results.ranking import Ranking
 from gamrl_ray.results.records import Record
-from gamrl_ray.storage import Json
+from gamrl_ray.storage import Json, digest
 
 
 class Results:
     def __init__(self, ranking: Ranking) -> None:
         self.plan, self.layout = ranking.plan, ranking.plan.layout
         self.runs = {cell: ranking.evaluation_runs(cell) for cell in self.plan.budgets}
+        self.default_runs = {cell: ranking.default_runs(cell) for cell in self.plan.budgets}
+        priors = {
+            (cell.size, digest([self._setting(run, name) for name in self.plan.prior_settings]))
+            for cell, runs in self.runs.items()
+            for run in runs
+        }
+        self.priors_differ = len(priors) > len({size for size, _ in priors})
         seeds = self.plan.eval_seeds
         self.method = f"Means over {seeds} evaluation seeds, with 95% Student-t intervals."
         if seeds == 1:
             self.method = "One evaluation seed, so no intervals."
+
+    def _setting(self, run: Record, name: str) -> object:
+        space = self.plan.spaces.get(run.setting.algorithm)
+        return ((space.implied if space else {}) | run.setting.params).get(name)
 
     def values(self, size: int, algorithm: str | None, quantity: Quantity) -> Values:
         """With no algorithm, a quantity that all of them share."""
@@ -30,8 +41,10 @@ class Results:
         return estimate(values, self.plan.variants, self.plan.eval_seeds)
 
     def _ratio(self, size: int, ratio: Ratio) -> Estimate:
+        # A side with no algorithm is the other side's own, where algorithms have their own priors.
+        own = (ratio.numerator[0] or ratio.denominator[0]) if self.priors_differ else None
         top, bottom = (
-            self.values(size, algorithm, Quantity(metric, metric))
+            self.values(size, algorithm or own, Quantity(metric, metric))
             for algorithm, metric in (ratio.numerator, ratio.denominator)
         )
         return replace(self.estimate(ratios(top, bottom)), published=ratio.published.get(str(size)))
@@ -52,6 +65,12 @@ class Results:
         sources: dict[str, tuple[str, str | None, str]] = {
             metric: (label, None, metric) for label, metric in panel.references.items()
         }
+        if self.priors_differ:
+            sources = {
+                f"{metric}_{name}": (f"{label} ({name})", name, metric)
+                for label, metric in panel.references.items()
+                for name in self.plan.algorithms
+            }
         sources |= {name: (name, name, panel.metric) for name in self.plan.algorithms}
         sizes = self.plan.sizes
         estimates = {
@@ -68,16 +87,36 @@ class Results:
         rows = [list(row) for row in zip(sizes, *(estimates[name] for name in shown), strict=True)]
         return Table(panel.name, panel.title, columns, rows if shown else [], [self.method])
 
+    def quantities(self) -> list[Quantity]:
+        """Those of the comparison that some run has."""
+        measured = {name for runs in self.runs.values() for run in runs for name in run.metrics}
+        return [each for each in self.layout.league if each.metric in measured]
+
+    def tuning(self) -> Table:
+        """Each winner beside its default setting."""
+        rows: list[list[Value]] = []
+        for cell in filter(self.default_runs.get, self.plan.budgets):
+            for each in self.quantities()[: self.layout.compared]:
+                default, tuned = (values_of(x[cell], each) for x in (self.default_runs, self.runs))
+                columns = map(self.estimate, (default, tuned, differences(tuned, default)))
+                rows.append([cell.size, cell.algorithm, each.label, *columns])
+        names = {"size": self.layout.size_label, "algorithm": "algorithm", "quantity": "quantity"}
+        names |= {"default": "default", "tuned": "tuned", "tuned_less_default": "tuned − default"}
+        note = (
+            f"{self.method} The difference is taken seed by seed. Tuning has made a clear "
+            "difference only where its interval leaves out 0."
+        )
+        return Table("tuning", "Did tuning help?", names, rows, [note])
+
     def comparison(self) -> Table:
         """Each algorithm at its winning setting, and its paired difference from the baseline."""
         plan, baseline = self.plan, self.layout.baseline
-        measured = {name for runs in self.runs.values() for run in runs for name in run.metrics}
-        quantities = [each for each in self.layout.league if each.metric in measured]
+        quantities = self.quantities()
         columns = {"size": self.layout.size_label, "algorithm": "algorithm"}
-        columns |= {_name(each): each.label for each in quantities}
+        columns |= {column_name(each): each.label for each in quantities}
         has_rivals = {baseline} < set(plan.algorithms)
         compared = quantities[: self.layout.compared] if has_rivals else []
-        columns |= {f"{_name(each)}_less_{baseline}": f"Δ {each.label}" for each in compared}
+        columns |= {f"{column_name(each)}_less_{baseline}": f"Δ {each.label}" for each in compared}
         rows = []
         for cell in plan.budgets:
             own = {each: self.values(cell.size, cell.algorithm, each) for each in quantities}
@@ -113,5 +152,5 @@ def _example_table(exhibit: Json, number: int, notes: list[str]) -> Table:
     return Table(f"example_{number}", str(exhibit["title"]), columns, exhibit["rows"], notes)
 
 
-def _name(quantity: Quantity) -> str:
+def column_name(quantity: Quantity) -> str:
     return quantity.metric + (f"_over_{quantity.over}" if quantity.over else "")

@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
+from collections.abc import Mapping
 from statistics import median
 
 from gamrl_ray.report.table import Table, Value
@@ -9,6 +10,7 @@ from gamrl_ray.results.plan import Cell
 from gamrl_ray.results.ranking import Ranking
 from gamrl_ray.storage import Json
 
+Importances = Mapping[Cell, Mapping[str, float]]
 # CSV files keep the first name.
 TRIALS = {"proposals": "trials"}
 
@@ -17,17 +19,13 @@ def _cell_columns(ranking: Ranking) -> dict[str, str]:
     return {"size": ranking.plan.layout.size_label, "algorithm": "algorithm"}
 
 
-def _finished(ranking: Ranking, cell: Cell) -> list[int]:
-    return [n for n in range(ranking.plan.budgets[cell]) if ranking.is_finished(cell, n)]
-
-
 def best_so_far(ranking: Ranking) -> Table:
     plan, rows = ranking.plan, []
     for cell, budget in plan.budgets.items():
         winner = ranking.winner(cell)
-        evaluations = len(plan.replicates(cell.size, "eval"))
+        evaluations = plan.eval_seeds * len(plan.variants)
         row: list[Value] = [
-            *(cell.size, cell.algorithm, f"{len(_finished(ranking, cell))}/{budget}"),
+            *(cell.size, cell.algorithm, f"{len(ranking.finished(cell))}/{budget}"),
             f"{len(ranking.evaluation_runs(cell))}/{evaluations}",
             *((winner.score, winner.params["lr"]) if winner else (None, None)),
         ]
@@ -43,11 +41,16 @@ def winners(ranking: Ranking) -> Table:
     for cell in plan.budgets:
         row: list[Value] = [cell.size, cell.algorithm]
         if winner := ranking.winner(cell):
-            row += [winner.score, winner.trial, *map(winner.params.get, names)]
+            own = plan.searched_values(cell.algorithm, winner.params)
+            idle = set(plan.searched[cell.algorithm]) - set(own)
+            values = winner.params | own | dict.fromkeys(idle)
+            row += [winner.score, winner.trial, *map(values.get, names)]
         rows.append(row if winner else row + [None] * (2 + len(names)))
     columns = {"score": plan.layout.objective.label, "proposal": "trial"}
     columns = _cell_columns(ranking) | columns | {name: name for name in names}
-    note = "Scores are on the tuning seeds. Trial 0 is the default setting."
+    note = "Scores are on the tuning seeds. A dash is a setting that has no effect there."
+    if plan.sampler != "grid":
+        note += " Trial 0 is the default setting, or the nearest to it in the search space."
     return Table("winners", "Winning settings", columns, rows, [note])
 
 
@@ -55,12 +58,12 @@ def counts(ranking: Ranking) -> Table:
     rows: list[list[Value]] = []
     for cell in ranking.plan.budgets:
         evaluations = ranking.evaluation_runs(cell)
-        statuses = Counter(run.status for run in ranking.search_runs(cell) + evaluations)
+        statuses = Counter(run.status for run in ranking.runs(cell))
         unusable = {run.setting.seed for run in evaluations if run.status != "ok"}
         seeds = len({run.setting.seed for run in evaluations} - unusable)
         rows.append(
             [
-                *(cell.size, cell.algorithm, len(_finished(ranking, cell))),
+                *(cell.size, cell.algorithm, len(ranking.finished(cell))),
                 *(ranking.plan.tuning_seeds, seeds),
                 *(statuses["pruned"], statuses["diverged"], statuses["failed"]),
             ]
@@ -76,8 +79,10 @@ def by_choice(ranking: Ranking) -> Table:
     for cell in plan.budgets:
         for name in plan.choices[cell.algorithm]:
             groups = defaultdict(list)
-            for number in _finished(ranking, cell):
-                groups[ranking.trial(cell, number)[0].setting.params[name]].append(number)
+            for number in ranking.finished(cell):
+                values = plan.searched_values(cell.algorithm, ranking.params(cell, number) or {})
+                if name in values:
+                    groups[values[name]].append(number)
             for value, numbers in sorted(groups.items()):
                 losses = [ranking.loss(cell, number) for number in numbers]
                 scores = [ranking.sign * x for x in (min(losses), median(losses))]
@@ -110,14 +115,22 @@ def problems(ranking: Ranking) -> Table:
     return Table("problems", "Problems", columns, [[*key, runs] for key, runs in tally.items()])
 
 
+def partial_mark(ranking: Ranking) -> str:
+    """For titles. It is empty once every planned run has ended, and every evaluation well."""
+    plan, ended, total = ranking.plan, len(ranking.runs()), ranking.planned_runs()
+    evaluated = sum(
+        x.status == "ok" for cell in plan.budgets for x in ranking.evaluation_runs(cell)
+    )
+    planned = len(plan.budgets) * plan.eval_seeds * len(plan.variants)
+    if ended >= total and evaluated >= planned:
+        return ""
+    return f" (partial: {ended} of {total} runs ended, {evaluated} of {planned} evaluated)"
+
+
 def version_notes(ranking: Ranking) -> list[str]:
     """Says which cells rest on runs from before a correction, if others do not."""
     versions = {
-        cell: {
-            run.results_version
-            for run in ranking.search_runs(cell) + ranking.evaluation_runs(cell)
-            if run.status != "failed"
-        }
+        cell: {run.results_version for run in ranking.runs(cell) if run.status != "failed"}
         for cell in ranking.plan.budgets
     }
     found = sorted(set().union(*versions.values()))
@@ -133,21 +146,44 @@ def version_notes(ranking: Ranking) -> list[str]:
     ]
 
 
-def every_run(ranking: Ranking) -> Table:
-    runs = ranking.runs()
-    fixed = ["run_id", "phase", "size", "algorithm", "seed", "lr", "status", "seconds"]
-    cells: list[Json] = [
-        run.metrics
-        | run.setting.params
-        | vars(run.setting)
-        | {"run_id": run.run_id, "status": run.status, "seconds": run.seconds}
-        | {"results_version": run.results_version}
-        for run in runs
+def importance(ranking: Ranking, found: Importances) -> Table:
+    rows: list[list[Value]] = [
+        [cell.size, cell.algorithm, name, share]
+        for cell, shares in found.items()
+        for name, share in shares.items()
     ]
-    params = sorted({name for run in runs for name in run.setting.params})
-    metrics = sorted({name for run in runs for name in run.metrics})
-    columns = {name: name for name in [*fixed, "proposal", "variant", *params, *metrics]}
-    columns["results_version"] = "results_version"
-    return Table(
-        "runs", "Every run", columns, [[row.get(name) for name in columns] for row in cells]
+    columns = _cell_columns(ranking) | {"setting": "setting", "importance": "importance"}
+    note = (
+        "By Optuna's PED-ANOVA: how much each setting tells a cell's best quarter of trials from "
+        "the rest. A cell's shares sum to 1. With a few dozen trials they are only a rough guide."
     )
+    return Table("importances", "Importance of the settings", columns, rows, [note])
+
+
+def every_run(ranking: Ranking) -> Table:
+    plan, cells = ranking.plan, list[Json]()
+    for cell in plan.budgets:
+        space = plan.spaces.get(cell.algorithm)
+        # A run from before a setting was searched had the task's own value of it.
+        implied = {k: v for k, v in space.implied.items() if k in space.dimensions} if space else {}
+        for role, runs in ranking.roles(cell).items():
+            for run in runs:
+                own = {
+                    name: getattr(run, name)
+                    for name in ("run_id", "status", "seconds", "results_version")
+                }
+                cells.append(
+                    run.metrics
+                    | implied
+                    | run.setting.params
+                    | vars(run.setting)
+                    | own
+                    | {"role": role}
+                )
+    runs = ranking.runs()
+    params = {name for run in runs for name in run.setting.params}.union(*plan.searched.values())
+    metrics = sorted({name for run in runs for name in run.metrics})
+    names = ["run_id", "phase", "size", "algorithm", "seed", "lr", "status", "seconds", "proposal"]
+    names += ["variant", *sorted(params), *metrics, "results_version", "role"]
+    columns = {name: name for name in names}
+    return Table("runs", "Every run", columns, [[row.get(x) for x in columns] for row in cells])

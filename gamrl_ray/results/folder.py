@@ -19,6 +19,8 @@ class SweepFolder:
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path).expanduser()
         self.plan_path = self.path / "sweep.json"
+        self.config_path = self.path / "config.yaml"
+        self.optuna_path = self.path / "optuna.db"
         self.tables = self.path / "tables"
 
     def record_path(self, run_id: str) -> Path:

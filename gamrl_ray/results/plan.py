@@ -1,9 +1,10 @@
 """What a sweep is meant to run."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 
 from gamrl_ray.results.layout import Layout
 from gamrl_ray.results.records import Phase, Replicate, Setting
+from gamrl_ray.results.space import SearchSpace
 from gamrl_ray.storage import Json, validated
 
 # Evaluation seeds count from 0, and tuning seeds from here, so the two never meet.
@@ -38,12 +39,29 @@ class Plan:
     variants: list[str]
     tuning_seeds: int
     eval_seeds: int
-    # Trials of one cell that may run at once. Each batch sees only the batches before it.
+    # Trials of one cell that may run at once.
     search_batch: int
     # By algorithm, the settings that the search varies, and those of them that take few values.
     searched: dict[str, list[str]]
     choices: dict[str, list[str]]
     budgets: dict[Cell, int]
+    # By algorithm. A plan of format 1 has none until its sweep is carried on.
+    spaces: dict[str, SearchSpace] = field(default_factory=dict)
+    # As the user gave them.
+    search: list[str] = field(default_factory=list)
+    fix: list[str] = field(default_factory=list)
+    # The total of the budgets, before finite searches were cut to their size.
+    num_samples: int = 0
+    sampler: str = "tpe"
+    search_seed: int = 0
+    # Format 1 searches in whole batches.
+    sliding: bool = False
+    # A cell's best trials, which run on more tuning seeds before one is chosen.
+    finalists: int = 0
+    finalist_seeds: int = 0
+    eval_default: bool = False
+    # The settings that change the prior, so that algorithms may not share one.
+    prior_settings: list[str] = field(default_factory=list)
 
     @property
     def sizes(self) -> list[int]:
@@ -55,29 +73,42 @@ class Plan:
 
     @property
     def runs(self) -> int:
+        """Of the search and the winners' evaluation."""
         seeds = sum(self.tuning_seeds * n + self.eval_seeds for n in self.budgets.values())
         return seeds * len(self.variants)
 
-    def replicates(self, size: int, phase: Phase) -> list[Replicate]:
-        seeds = range(self.eval_seeds)
-        if phase == "search":
-            seeds = range(FIRST_TUNING_SEED, FIRST_TUNING_SEED + self.tuning_seeds)
-        return [
-            Replicate(size, seed, variant, phase) for seed in seeds for variant in self.variants
-        ]
+    def horizon(self, trial: int) -> int:
+        """How many of its cell's first trials a trial is built from, and so waits for."""
+        batch = self.search_batch
+        return max(trial - batch + 1, 0) if self.sliding else trial - trial % batch
 
-    def settings(self, cell: Cell, params: Json, trial: int | None) -> list[Setting]:
+    def seeds(self, phase: Phase, is_final: bool = False) -> range:
+        if phase == "eval":
+            return range(self.eval_seeds)
+        end = FIRST_TUNING_SEED + self.tuning_seeds
+        return range(end, end + self.finalist_seeds) if is_final else range(FIRST_TUNING_SEED, end)
+
+    def code(self, algorithm: str) -> str | None:
+        return self.spaces[algorithm].code if algorithm in self.spaces else None
+
+    def searched_values(self, algorithm: str, params: Json) -> Json:
+        if algorithm in self.spaces:
+            return self.spaces[algorithm].searched(params)
+        return {name: params[name] for name in self.searched[algorithm]}
+
+    def settings(self, cell: Cell, params: Json, trial: int | None, is_final: bool = False) -> list[Setting]:
         """The runs of a numbered trial, or without a number those that evaluate `params`."""
+        phase: Phase = "eval" if trial is None else "search"
+        code = self.code(cell.algorithm)
         return [
-            Setting(
-                cell.size, cell.algorithm, each.seed, params, each.variant, each.phase, trial
-            )
-            for each in self.replicates(cell.size, "eval" if trial is None else "search")
+            Setting(cell.size, cell.algorithm, seed, params, variant, phase, trial, code)
+            for seed in self.seeds(phase, is_final)
+            for variant in self.variants
         ]
 
     def to_json(self) -> Json:
         budgets = [asdict(cell) | {"proposals": n} for cell, n in self.budgets.items()]
-        return vars(self) | {"layout": asdict(self.layout), "budgets": budgets}
+        return asdict(replace(self, budgets={})) | {"budgets": budgets}
 
     @classmethod
     def from_json(cls, stored: Json, source: object) -> "Plan":

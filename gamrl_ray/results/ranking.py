@@ -4,8 +4,10 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from itertools import product
 from statistics import fmean
 
+from gamrl_ray.errors import require
 from gamrl_ray.results.plan import Cell, Plan
 from gamrl_ray.results.records import Record, Setting
 from gamrl_ray.storage import Json, digest
@@ -16,10 +18,6 @@ class Winner:
     trial: int
     params: Json
     score: float
-
-
-def _evaluation_key(setting: Setting) -> str:
-    return digest([setting.size, setting.algorithm, setting.seed, setting.variant, setting.params])
 
 
 @dataclass
@@ -33,12 +31,16 @@ class _Attempt:
         return sum(run.status != "failed" for run in self.runs.values()), digest(self.params)
 
 
+def _evaluation_key(setting: Setting) -> str:
+    return digest([setting.size, setting.algorithm, setting.seed, setting.variant, setting.params])
+
+
 class Ranking:
     def __init__(self, plan: Plan, records: Iterable[Record] = ()) -> None:
         self.plan = plan
         # Multiplying by this turns the objective into a loss.
         self.sign = 1 if plan.layout.minimise else -1
-        # A folder of format 1 can hold a failed trial beside a retry with other settings.
+        # One number can have had several settings: under other spaces, or in a retry of format 1.
         self._attempts: dict[tuple[Cell, int], dict[str, _Attempt]] = defaultdict(dict)
         self._search: dict[tuple[Cell, int], _Attempt] = {}
         self._evaluations: dict[str, Record] = {}
@@ -46,14 +48,18 @@ class Ranking:
             self.add(record)
 
     def add(self, record: Record) -> None:
-        setting = record.setting
+        """Runs of other code, and trials outside the search space, are left out."""
+        setting, space = record.setting, self.plan.spaces.get(record.setting.algorithm)
+        if setting.code != self.plan.code(setting.algorithm):
+            return
         if setting.proposal is None:
             self._evaluations[_evaluation_key(setting)] = record
-            return
-        place = Cell(setting.size, setting.algorithm), setting.proposal
-        attempt = self._attempts[place].setdefault(digest(setting.params), _Attempt(setting.params))
-        attempt.runs[setting.seed, setting.variant] = record
-        self._search[place] = max(self._attempts[place].values(), key=_Attempt.rank)
+        elif space is None or space.holds(setting.params):
+            place = Cell(setting.size, setting.algorithm), setting.proposal
+            attempts = self._attempts[place]
+            attempt = attempts.setdefault(digest(setting.params), _Attempt(setting.params))
+            attempt.runs[setting.seed, setting.variant] = record
+            self._search[place] = max(attempts.values(), key=_Attempt.rank)
 
     def forget_failures(self) -> None:
         """Count failed runs as not run. Their settings stay, so a retry replaces their records."""
@@ -61,25 +67,30 @@ class Ranking:
         for attempt in self._search.values():
             attempt.runs = {k: v for k, v in attempt.runs.items() if v.status != "failed"}
 
-    def _runs(self, cell: Cell, number: int) -> dict[tuple[int, str], Record]:
-        attempt = self._search.get((cell, number))
-        return attempt.runs if attempt else {}
-
-    def has(self, setting: Setting) -> bool:
+    def record_of(self, setting: Setting) -> Record | None:
         if setting.proposal is None:
-            return _evaluation_key(setting) in self._evaluations
-        cell = Cell(setting.size, setting.algorithm)
-        return (setting.seed, setting.variant) in self._runs(cell, setting.proposal)
+            return self._evaluations.get(_evaluation_key(setting))
+        attempt = self._search.get((Cell(setting.size, setting.algorithm), setting.proposal))
+        return attempt.runs.get((setting.seed, setting.variant)) if attempt else None
+
+    def _recorded(self, settings: list[Setting]) -> list[Record]:
+        return list(filter(None, map(self.record_of, settings)))
 
     def params(self, cell: Cell, number: int) -> Json | None:
         attempt = self._search.get((cell, number))
         return attempt.params if attempt else None
 
-    def trial(self, cell: Cell, number: int) -> list[Record]:
-        return [record for _, record in sorted(self._runs(cell, number).items())]
+    def trial(self, cell: Cell, number: int, is_final: bool = False) -> list[Record]:
+        """Its runs on the tuning seeds, or on the further ones of a finalist."""
+        runs = attempt.runs if (attempt := self._search.get((cell, number))) else {}
+        keys = product(self.plan.seeds("search", is_final), self.plan.variants)
+        return [runs[key] for key in keys if key in runs]
 
     def is_finished(self, cell: Cell, number: int) -> bool:
-        return len(self._runs(cell, number)) == self.plan.tuning_seeds * len(self.plan.variants)
+        return len(self.trial(cell, number)) == self.plan.tuning_seeds * len(self.plan.variants)
+
+    def finished(self, cell: Cell) -> list[int]:
+        return [n for n in range(self.plan.budgets[cell]) if self.is_finished(cell, n)]
 
     def score(self, record: Record) -> float | None:
         """A run's objective, or for a pruned run the best that it had reached."""
@@ -91,33 +102,89 @@ class Ranking:
 
     def loss(self, cell: Cell, number: int) -> float:
         """What the search is told of a finished trial. A run without a score is the worst."""
-        scores = [self.score(record) for record in self.trial(cell, number)]
+        return self._loss(self.trial(cell, number))
+
+    def _loss(self, runs: list[Record]) -> float:
+        scores = map(self.score, runs)
         return fmean(math.inf if score is None else self.sign * score for score in scores)
 
-    def winner(self, cell: Cell) -> Winner | None:
-        """The best so far of the trials whose runs all ended well."""
-        candidates = [
-            number
-            for number in range(self.plan.budgets[cell])
-            if self.is_finished(cell, number)
-            and all(record.status == "ok" for record in self.trial(cell, number))
+    def _best_first(self, cell: Cell) -> list[int]:
+        """The trials whose runs all ended well."""
+        numbers = [n for n in self.finished(cell) if all(x.status == "ok" for x in self.trial(cell, n))]
+        return sorted(numbers, key=lambda number: self.loss(cell, number))
+
+    def finalist_settings(self, cell: Cell) -> list[Setting]:
+        """None until the search is over."""
+        if not self.plan.finalists or len(self.finished(cell)) < self.plan.budgets[cell]:
+            return []
+        return [
+            setting
+            for number in self._best_first(cell)[: self.plan.finalists]
+            for setting in self.plan.settings(cell, self.params(cell, number) or {}, number, True)
         ]
-        if not candidates:
+
+    def winner(self, cell: Cell) -> Winner | None:
+        """The best trial so far. Once its finalists have all run, the best on all tuning seeds."""
+        runs = {number: self.trial(cell, number) for number in self._best_first(cell)[:1]}
+        finals = self.finalist_settings(cell)
+        if finals and len(self._recorded(finals)) == len(finals):
+            numbers = dict.fromkeys(setting.proposal or 0 for setting in finals)
+            runs = {n: self.trial(cell, n) + self.trial(cell, n, is_final=True) for n in numbers}
+        losses = {n: loss for n, each in runs.items() if (loss := self._loss(each)) < math.inf}
+        if not losses:
             return None
-        best = min(candidates, key=lambda number: self.loss(cell, number))
-        params = self.trial(cell, best)[0].setting.params
-        return Winner(best, params, self.sign * self.loss(cell, best))
+        best = min(losses, key=losses.__getitem__)
+        return Winner(best, runs[best][0].setting.params, self.sign * losses[best])
+
+    def best_cell(self, size: int | None, algorithm: str | None) -> tuple[Cell, Winner]:
+        """By default at the largest size, and there the algorithm that the search scored best."""
+        found = [
+            (cell, winner)
+            for cell in self.plan.budgets
+            if size in (None, cell.size) and algorithm in (None, cell.algorithm)
+            if (winner := self.winner(cell))
+        ]
+        cells = ", ".join(map(str, self.plan.budgets))
+        require(found, f"the sweep has no such winner; its cells are {cells}")
+        return min(found, key=lambda each: (-each[0].size, self.sign * each[1].score))
+
+    def winner_settings(self, cell: Cell) -> list[Setting]:
+        """A former winner's runs stay on disk, and count for nothing."""
+        winner = self.winner(cell)
+        return self.plan.settings(cell, winner.params, None) if winner else []
+
+    def default_settings(self, cell: Cell) -> list[Setting]:
+        space = self.plan.spaces.get(cell.algorithm)
+        if not (self.plan.eval_default and space):
+            return []
+        winner = self.winner(cell)
+        is_winner = winner and space.implied | winner.params == space.implied | space.defaults
+        return self.plan.settings(cell, winner.params if winner and is_winner else space.defaults, None)
 
     def search_runs(self, cell: Cell) -> list[Record]:
-        numbers = range(self.plan.budgets[cell])
-        return [record for number in numbers for record in self.trial(cell, number)]
+        return [run for number in range(self.plan.budgets[cell]) for run in self.trial(cell, number)]
 
     def evaluation_runs(self, cell: Cell) -> list[Record]:
-        """Of the present winner. Those of a former winner stay on disk, and count for nothing."""
-        winner = self.winner(cell)
-        settings = self.plan.settings(cell, winner.params, None) if winner else []
-        return [self._evaluations[_evaluation_key(each)] for each in settings if self.has(each)]
+        return self._recorded(self.winner_settings(cell))
 
-    def runs(self) -> list[Record]:
-        cells = self.plan.budgets
-        return [run for c in cells for run in self.search_runs(c) + self.evaluation_runs(c)]
+    def default_runs(self, cell: Cell) -> list[Record]:
+        return self._recorded(self.default_settings(cell))
+
+    def _extra_settings(self, cell: Cell) -> dict[str, list[Setting]]:
+        defaults = self.default_settings(cell)
+        is_apart = defaults and defaults != self.winner_settings(cell)
+        return {"finalist": self.finalist_settings(cell), "default": defaults if is_apart else []}
+
+    def roles(self, cell: Cell) -> dict[str, list[Record]]:
+        """Each run that counts, once, by what it is for."""
+        extra = {role: self._recorded(each) for role, each in self._extra_settings(cell).items()}
+        return {"trial": self.search_runs(cell), "winner": self.evaluation_runs(cell)} | extra
+
+    def runs(self, *cells: Cell) -> list[Record]:
+        groups = (runs for cell in cells or self.plan.budgets for runs in self.roles(cell).values())
+        return [run for runs in groups for run in runs]
+
+    def planned_runs(self) -> int:
+        """Finalists count from when they are known."""
+        extra = (each for cell in self.plan.budgets for each in self._extra_settings(cell).values())
+        return self.plan.runs + sum(map(len, extra))

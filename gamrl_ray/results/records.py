@@ -3,7 +3,7 @@
 import math
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from gamrl_ray.errors import DamagedFileError
 from gamrl_ray.storage import Json, digest, read_json, validated, write_json
@@ -27,9 +27,11 @@ class Replicate:
     seed: int
     variant: str = ""
     phase: Phase = "eval"
+    # Settings that change the prior, where they are not the task's own.
+    prior: tuple[tuple[str, Any], ...] = ()
 
     def key(self, task_id: str) -> str:
-        return digest([ID_SCHEME, task_id, self.size, self.seed, self.variant, self.phase])
+        return digest([ID_SCHEME, task_id, self.size, self.seed, self.variant, self.phase, *self.prior])
 
 
 @dataclass(frozen=True)
@@ -42,13 +44,18 @@ class Setting:
     phase: Phase = "eval"
     # In the search, the trial's number within its cell.
     proposal: int | None = None
+    # A fingerprint of the user's algorithm, network or task, if the run has any.
+    code: str | None = None
+
+    def to_json(self) -> Json:
+        return {k: v for k, v in asdict(self).items() if k != "code" or v is not None}
 
     @property
     def replicate(self) -> Replicate:
         return Replicate(self.size, self.seed, self.variant, self.phase)
 
     def run_id(self, task_id: str) -> str:
-        return digest([ID_SCHEME, task_id, asdict(self)])
+        return digest([ID_SCHEME, task_id, self.to_json()])
 
 
 @dataclass
@@ -67,7 +74,9 @@ class Record:
     results_version: int = RESULTS_VERSION
 
     def to_json(self) -> Json:
-        return vars(self) | {"setting": asdict(self.setting)}
+        """A record of the first version keeps the keys that it had, and so W&B's stamp of it."""
+        kept = {k: v for k, v in vars(self).items() if (k, v) != ("results_version", 1)}
+        return kept | {"setting": self.setting.to_json()}
 
     @classmethod
     def from_json(cls, stored: Json, source: object) -> "Record":

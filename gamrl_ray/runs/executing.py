@@ -6,8 +6,8 @@ import resource
 import subprocess
 import sys
 import time
-from collections.abc import Callable
-from dataclasses import asdict
+from collections.abc import Callable, Collection
+from dataclasses import asdict, replace
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,8 @@ from gamrl_ray.results.folder import SweepFolder
 from gamrl_ray.results.records import Point, Record, Replicate, Setting, finite
 from gamrl_ray.storage import Bundle, Json, read_json, write_json
 from gamrl_ray.tasks.base import Task
+from gamrl_ray.user_code.algorithms import AlgorithmSpec
+from gamrl_ray.user_code.trust import Trust
 
 RESULT, MODEL = "result.json", "model.safetensors"
 Watcher = Callable[[dict[str, float | None]], None]
@@ -59,7 +61,7 @@ def _provenance(device: torch.device) -> Json:
 
 def prepare(task: Task, replicate: Replicate, device: torch.device) -> Bundle:
     started = time.perf_counter()
-    prepared = task.prepare(replicate, device)
+    prepared = task.with_settings(dict(replicate.prior)).prepare(replicate, device)
     prepared.info["prepare_seconds"] = time.perf_counter() - started
     return prepared
 
@@ -76,7 +78,9 @@ def run_setting(
 
     started = time.perf_counter()
     try:
-        outcome = task.run(prepared, setting.replicate, algorithm, report, device)
+        outcome = task.with_settings(setting.params).run(
+            prepared, task.replicate_of(setting), algorithm, report, device
+        )
         record.metrics, model = finite(outcome.metrics), outcome.model
         record.exhibits, record.warnings = outcome.exhibits, task.cautions() + outcome.warnings
         objective = task.layout().objective
@@ -96,26 +100,34 @@ def run_alone(
     out: str | Path | None = None,
     *,
     size: int | None = None,
-    algorithm: str | None = None,
+    algorithm: AlgorithmSpec | None = None,
     seed: int = 0,
+    from_sweep: str | Path | None = None,
+    trust: Collection[str] = (),
     device: str = "auto",
     threads: int = 1,
     watch: Watcher = lambda point: None,
     **params: Any,
 ) -> tuple[Record, Bundle | None]:
     """One run without Ray, the same as a sweep's evaluation run of that setting."""
+    name, variants = task.adopt(algorithm) if algorithm else None, task.variants()
+    if from_sweep is not None:
+        cell, best = SweepFolder(from_sweep).ranking(lambda message: None).best_cell(size, name)
+        size, name, params, variants = cell.size, cell.algorithm, best.params | params, variants[:1]
+        if algorithm is None:
+            Trust(Path(from_sweep).expanduser(), trust).admit_algorithm(name)
     size = task.default_sizes()[0] if size is None else size
-    algorithm = task.default_algorithms()[-1] if algorithm is None else algorithm
-    config = task.configured(algorithm, size, params)
-    variants = task.variants()
+    name = name or task.adopt(task.default_algorithms()[-1])
+    config = task.configured(name, size, params)
     require(len(variants) == 1, f"a single run takes one of {', '.join(variants)}; sweep several")
-    setting = Setting(size, algorithm, seed, asdict(config), variants[0])
+    setting = Setting(size, name, seed, asdict(config) | params, variants[0])
+    setting = replace(setting, code=task.fingerprint(name))
     if out is not None:
         out = Path(out).expanduser()
-        _check_destination(out, setting.run_id(task.id))
+        _check_destination(out, task, setting)
     chosen = choose_device(device)
     with run_conditions(threads):
-        prepared = prepare(task, setting.replicate, chosen)
+        prepared = prepare(task, task.replicate_of(setting), chosen)
         record, model = run_setting(task, setting, prepared, chosen, watch)
     if out is not None:
         if model is not None:
@@ -126,12 +138,14 @@ def run_alone(
     return record, model
 
 
-def _check_destination(out: Path, run_id: str) -> None:
+def _check_destination(out: Path, task: Task, setting: Setting) -> None:
     """Find out before training, not after, that the result cannot be kept."""
     existing = next(folder for folder in (out, *out.absolute().parents) if folder.exists())
     require(existing.is_dir(), f"--out {out}: {existing} is a file, not a folder")
     require(not SweepFolder(out).plan_path.exists(), f"{out} holds a sweep: choose another --out")
     if (out / RESULT).exists():
         stored = read_json(out / RESULT)
-        if stored.get("run_id") != run_id and stored.get("status") == "ok":
+        # A run may be repeated with edited code, as when one works on a loss.
+        same = replace(setting, code=(stored.get("setting") or {}).get("code"))
+        if stored.get("run_id") != same.run_id(task.id) and stored.get("status") == "ok":
             raise UserError(f"{out} holds a run with other settings: choose another --out")

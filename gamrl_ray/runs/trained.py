@@ -1,6 +1,6 @@
 """Using a trained run: sampling, scoring and translating."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -13,7 +13,7 @@ from gamrl_ray.inference.pool import LogEnergy, Pool
 from gamrl_ray.inference.quasi_rejection import QuasiRejection
 from gamrl_ray.models.devices import choose_device
 from gamrl_ray.models.network import Network
-from gamrl_ray.models.networks import restore_network
+from gamrl_ray.models.networks import register_network, restore_network, stored_kind
 from gamrl_ray.models.translator import Translator
 from gamrl_ray.results.folder import SweepFolder
 from gamrl_ray.results.records import Record
@@ -53,7 +53,7 @@ class Run:
         trust: Trust | None = None,
     ) -> None:
         """`trust` is for a run from a file, whose code may not be the user's."""
-        self._trust = trust
+        self._trust, self._admitted = trust, set[str]()
         self.record, self._bundle, self._device = record, bundle, choose_device(device)
 
     @property
@@ -91,9 +91,7 @@ class Run:
         """Keep x ~ π with probability min(1, p(x) / (β π(x))). A higher β is closer and slower."""
         require(n >= 0, f"the number of samples must be at least 0, not {n}")
         bundle, policy = self._stored("sequences"), self._network("policy")
-        if self._trust is not None:
-            for name in stored.named_code(bundle):
-                self._trust.admit(name)
+        self._admit([], stored.named_code(bundle))
         energy = stored.restore_energy(bundle, self._device, log_energy)
         generator = stream(seed, "sampling", self._device)
         reference = stored.restore_reference(bundle, self._device)
@@ -133,7 +131,17 @@ class Run:
         require(model in ("policy", "prior"), f"the model must be policy or prior, not {model!r}")
         bundle = self._stored("sequences")
         require(model in bundle.info, "this run's prior is an object of yours, which is not stored")
+        self._admit([stored_kind(bundle, model)])
         return restore_network(bundle, model, self._device)
+
+    def _admit(self, networks: list[str], features: Sequence[str] = ()) -> None:
+        """Import the code that is needed now, once, if the rule allows it."""
+        for name in [*(kind for kind in networks if ":" in kind), *features]:
+            if self._trust is not None and name not in self._admitted:
+                self._trust.admit(name)
+                self._admitted.add(name)
+                if name in networks:
+                    register_network(name)
 
 
 def train(
@@ -149,12 +157,14 @@ def load_run(
     algorithm: str | None = None,
     variant: str | None = None,
     device: str = "auto",
-    trust: str | Iterable[str] = (),
+    trust: Collection[str] = (),
+    network: type[Network] | None = None,
 ) -> Run:
     """A run that `train` wrote, or a sweep's winner on its first evaluation seed.
 
     A sweep's default is its largest size, and there the algorithm that the search scored best.
     `trust` names modules whose code the run may call, though they are not plainly your own.
+    `network` is the run's class, if only a script or a notebook defines it.
     """
     folder = SweepFolder(path)
     path = folder.path
@@ -171,11 +181,12 @@ def load_run(
     if record.status != "ok":
         return Run(record, None, device)
     require(model.is_file(), f"{model} is missing")
-    modules = (trust,) if isinstance(trust, str) else tuple(trust)
+    if network is not None:
+        register_network(network)
     bundle = Bundle.read(model)
     if bundle.info.get("kind") == "sequences":
         validated(Description, bundle.info, model)
-    return Run(record, bundle, device, Trust(path, modules))
+    return Run(record, bundle, device, Trust(path, trust))
 
 
 def _winning_run(

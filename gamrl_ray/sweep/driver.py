@@ -1,7 +1,6 @@
 """A whole sweep, from its arguments to its tables."""
 
 from contextlib import closing
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,33 +11,25 @@ from gamrl_ray.report.render import for_terminal
 from gamrl_ray.report.search_tables import best_so_far
 from gamrl_ray.results.folder import SweepFolder
 from gamrl_ray.results.plan import Plan
-from gamrl_ray.results.records import Record
+from gamrl_ray.sweep.config import sweep_settings, write_config
 from gamrl_ray.sweep.on_ray.cluster import Capacity, find_cluster, ray_session
 from gamrl_ray.sweep.on_ray.executor import Executor
 from gamrl_ray.sweep.planning import make_plan, sized_for
 from gamrl_ray.sweep.progress import ProgressView
+from gamrl_ray.sweep.result import SweepResult
 from gamrl_ray.sweep.scheduler import Scheduler
 from gamrl_ray.sweep.settings import RESULTS, SweepSettings
+from gamrl_ray.sweep.studies import Database, importances
 from gamrl_ray.tasks.base import Task
 from gamrl_ray.tracking.tracker import Tracker
+from gamrl_ray.user_code.fingerprints import plug_in_modules, top_level
 
 
-@dataclass(frozen=True)
-class SweepResult:
-    folder: Path
-    # Every planned run: the search's, and the evaluation runs of each cell's winner.
-    records: list[Record]
-    # Cells, as SIZE/ALGORITHM, in which no trial ended well.
-    cells_without_winner: list[str]
-
-    @property
-    def failed(self) -> list[Record]:
-        return [record for record in self.records if record.status == "failed"]
-
-
-def run_sweep(task: Task, **settings: Any) -> SweepResult:
+def run_sweep(task: Task, config: str | Path | None = None, **settings: Any) -> SweepResult:
     """Run or carry on a sweep and write its tables. Takes the flags of `gamrl sweep` by name."""
-    asked = build(SweepSettings, settings)
+    asked = build(
+        SweepSettings, sweep_settings(Path(config), task, settings) if config else settings
+    )
     folder = SweepFolder(asked.out or RESULTS / task.name)
 
     def stored_plan() -> Plan | None:
@@ -56,7 +47,8 @@ def run_sweep(task: Task, **settings: Any) -> SweepResult:
         if stored:
             _begin(plan, scheduler, tracker)
         if not stored or not scheduler.is_finished:
-            with ray_session(address, task.user_modules()):
+            plug_ins = plug_in_modules(*task.classes(*filter(task.has_adopted, plan.algorithms)))
+            with ray_session(address, top_level([*task.user_modules(), *plug_ins])):
                 capacity = Capacity(asked.gpus_per_trial, task.uses_gpu)
                 if not stored:
                     plan = plan if asked.search_batch else sized_for(plan, capacity.slots())
@@ -64,16 +56,21 @@ def run_sweep(task: Task, **settings: Any) -> SweepResult:
                 say(f"{plan.name} in {folder.path}: {plan.runs} runs, {capacity.slots()} at once")
                 with ProgressView(scheduler.ranking) as progress:
                     scheduler.listeners += [progress.note, tracker.record]
-                    Executor(scheduler, capacity, asked.trial_timeout, tracker.points).run()
+                    Executor(
+                        scheduler, capacity, asked.trial_timeout, tracker.points, plug_ins
+                    ).run()
         ranking = folder.ranking(say)
         errors.print(for_terminal(best_so_far(ranking)))
-        write_report(ranking, folder.tables)
+        write_report(ranking, folder.tables, importances(ranking))
         tracker.finish()
     no_winner = [str(cell) for cell in plan.budgets if ranking.winner(cell) is None]
     return SweepResult(folder.path, ranking.runs(), no_winner)
 
 
 def _begin(plan: Plan, scheduler: Scheduler, tracker: Tracker) -> None:
-    scheduler.folder.write_plan(plan)
+    folder = scheduler.folder
+    folder.write_plan(plan)
+    write_config(folder.config_path, scheduler.task, plan)
     scheduler.start(plan)
+    scheduler.listeners.append(Database(folder.optuna_path, scheduler.ranking, say).follow)
     tracker.start()

@@ -25,7 +25,7 @@ class ProgressView:
     """A live bar and table on a terminal. In a log file, a line at each twentieth."""
 
     def __init__(self, ranking: Ranking) -> None:
-        self.ranking, self.total = ranking, ranking.plan.runs
+        self.ranking, self.total = ranking, ranking.planned_runs()
         self.done = len(ranking.runs())
         self.bar = Progress(
             BarColumn(),
@@ -44,7 +44,7 @@ class ProgressView:
         )
 
     def _count(self, cell: Cell) -> int:
-        return len(self.ranking.search_runs(cell)) + len(self.ranking.evaluation_runs(cell))
+        return len(self.ranking.runs(cell))
 
     def _view(self) -> Group:
         return Group(self.bar, for_terminal(best_so_far(self.ranking)))
@@ -53,7 +53,9 @@ class ProgressView:
         cell, before = Cell(record.setting.size, record.setting.algorithm), self.done
         self.counts[cell] = self._count(cell)
         self.done = sum(self.counts.values())
-        self.bar.update(self.row, completed=self.done)
+        if self.ranking.plan.finalists or self.ranking.plan.eval_default:
+            self.total = self.ranking.planned_runs()
+        self.bar.update(self.row, completed=self.done, total=self.total)
         if not errors.is_terminal and 20 * self.done // self.total > 20 * before // self.total:
             left = self.bar.tasks[0].time_remaining
             say(f"{self.done}/{self.total} runs" + (f", about {left:.0f} s left" if left else ""))

@@ -11,6 +11,8 @@ from gamrl_ray.results.records import Replicate
 
 FEWEST_PEERS = 3
 WARM_UP_REPORTS = 6
+# Where these vary, equal numbers of reports are not equal amounts of training.
+PACE_SETTINGS = {"round_updates", "max_updates"}
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,9 @@ def _losses(curve: list[dict[str, float | None]], metric: str, sign: int) -> lis
 def threshold_for(
     ranking: Ranking, cell: Cell, replicate: Replicate, before: int
 ) -> PruningThreshold | None:
-    """From the finished runs of this cell and replicate in the trials `before` a batch."""
+    """From the finished runs of this cell and replicate in the first `before` trials."""
+    if PACE_SETTINGS & {*ranking.plan.searched[cell.algorithm]}:
+        return None
     metric = ranking.plan.layout.objective.metric
     peers = [
         list(accumulate(_losses(record.curve, metric, ranking.sign), min))

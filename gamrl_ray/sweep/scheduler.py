@@ -1,8 +1,11 @@
 """Which job comes next, and what to do with each outcome. Knows nothing of Ray."""
 
-from collections import Counter, defaultdict, deque
+import heapq
+import math
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from itertools import count
 
 from gamrl_ray.errors import DamagedFileError
 from gamrl_ray.results.folder import Say, SweepFolder
@@ -11,7 +14,7 @@ from gamrl_ray.results.ranking import Ranking
 from gamrl_ray.results.records import Record, Replicate, Setting
 from gamrl_ray.storage import Bundle
 from gamrl_ray.sweep.pruning import PruningThreshold, threshold_for
-from gamrl_ray.sweep.search import propose
+from gamrl_ray.sweep.search import CellSearch
 from gamrl_ray.tasks.base import Task
 
 # A lost worker is seldom the trial's fault, so it has more attempts than one that raises.
@@ -51,7 +54,12 @@ class Scheduler:
         if retry_failed:
             self.ranking.forget_failures()
         self.listeners: list[Callable[[Record], None]] = []
-        self._ready: deque[Job] = deque()
+        # Earlier trials go first, in all cells alike, since later ones wait for them.
+        self._ready: list[tuple[float, int, Job]] = []
+        self._arrivals, self._task_code = count(), task.fingerprint() or ""
+        self._searches: dict[Cell, CellSearch] = {}
+        # By cell: how many of its first trials have finished.
+        self._finished: Counter[Cell] = Counter()
         self._open: Counter[Cell] = Counter()
         self._attempts: Counter[tuple[str, bool]] = Counter()
         self._waiting: dict[Replicate, list[Job]] = defaultdict(list)
@@ -61,24 +69,31 @@ class Scheduler:
     def start(self, plan: Plan) -> None:
         self.plan = self.ranking.plan = plan
         for cell in plan.budgets:
-            self._advance(cell)
-        sizes = sorted({cell.size for cell, runs in self._open.items() if runs})
-        self._foreseen = [each for size in sizes for each in plan.replicates(size, "eval")]
+            if self.task.has_adopted(cell.algorithm):
+                self._searches[cell] = CellSearch(self.ranking, cell, self.task.settings())
+                self._advance(cell)
+        # With nothing else to do, prepare what the evaluation runs will need.
+        for cell in sorted(+self._open, key=lambda cell: cell.size):
+            space = plan.spaces[cell.algorithm]
+            if not space.dimensions.keys() & plan.prior_settings:
+                self._foreseen += map(
+                    self.task.replicate_of, plan.settings(cell, space.defaults, None)
+                )
 
     @property
     def is_finished(self) -> bool:
         return not self._open.total()
 
     def next_job(self) -> Job | None:
-        # With nothing else to do, prepare what the evaluation runs will need, the largest first.
         while not self._ready and self._foreseen and not self.is_finished:
             self._is_prepared(self._foreseen.pop())
-        return self._ready.popleft() if self._ready else None
+        return heapq.heappop(self._ready)[2] if self._ready else None
 
     def prepared(self, job: Job, bundle: Bundle) -> None:
         bundle.write(self.folder.cache_path(job.key))
         self._prepared.add(job.replicate)
-        self._ready += self._waiting.pop(job.replicate)
+        for waiting in self._waiting.pop(job.replicate):
+            self._queue(waiting)
 
     def finished(self, record: Record, model: Bundle | None) -> None:
         if model is not None:
@@ -89,59 +104,72 @@ class Scheduler:
             listener(record)
         cell = Cell(record.setting.size, record.setting.algorithm)
         self._open[cell] -= 1
-        if not self._open[cell]:
-            self._advance(cell)
+        self._advance(cell)
 
     def failed(self, job: Job, failure: Failure) -> None:
         self._attempts[job.key, failure.lost_worker] += 1
         allowed = MOST_LOSSES if failure.lost_worker else self.retries
         if not failure.permanent and self._attempts[job.key, failure.lost_worker] <= allowed:
-            self._ready.appendleft(job)
+            self._queue(job, is_urgent=True)
         elif job.setting is not None:
             self.finished(Record(job.key, job.setting, "failed", error=failure.traceback), None)
         else:
-            # Each failure can open a cell's next batch, whose runs then join those waiting.
+            # Each failure can open a cell's next trial, whose runs then join those waiting.
             while self._waiting[job.replicate]:
                 self.failed(self._waiting[job.replicate].pop(), replace(failure, permanent=True))
             del self._waiting[job.replicate]
 
+    def cache_key(self, replicate: Replicate) -> str:
+        return replicate.key(self.plan.task_id + self._task_code)
+
     def _advance(self, cell: Cell) -> None:
-        """Open the runs that the cell's first unfinished batch lacks, or else its evaluation."""
-        plan, ranking, budget = self.plan, self.ranking, self.plan.budgets[cell]
-        first = next((n for n in range(budget) if not ranking.is_finished(cell, n)), None)
-        thresholds: dict[Replicate, PruningThreshold | None] = {}
-        if first is None:
-            winner = ranking.winner(cell)
-            settings = plan.settings(cell, winner.params, None) if winner else []
-        else:
-            start = first - first % plan.search_batch
-            batch = range(start, min(start + plan.search_batch, budget))
-            trials = zip(propose(self.task, ranking, cell, batch), batch, strict=True)
-            settings = [each for trial in trials for each in plan.settings(cell, *trial)]
-            thresholds = {
-                x: threshold_for(ranking, cell, x, start)
-                for x in plan.replicates(cell.size, "search")
-            }
+        """Open each trial whose horizon has finished; then the finalists; then the evaluation."""
+        plan, ranking, search = self.plan, self.ranking, self._searches[cell]
+        while self._finished[cell] < plan.budgets[cell] and ranking.is_finished(
+            cell, self._finished[cell]
+        ):
+            self._finished[cell] += 1
+        while (
+            search.given < plan.budgets[cell] and plan.horizon(search.given) <= self._finished[cell]
+        ):
+            number = search.given
+            self._open_runs(
+                cell, plan.settings(cell, search.next_trial(), number), plan.horizon(number)
+            )
+        if not self._open[cell]:
+            self._open_runs(cell, ranking.finalist_settings(cell))
+        if not self._open[cell]:
+            winner, default = ranking.winner_settings(cell), ranking.default_settings(cell)
+            self._open_runs(cell, winner if winner == default else winner + default)
+
+    def _open_runs(self, cell: Cell, settings: list[Setting], peers: int = 0) -> None:
+        """Those that have no record. They may be pruned against the cell's first `peers` trials."""
         for setting in settings:
-            if not ranking.has(setting):
-                replicate = setting.replicate
-                job = Job(
-                    setting.run_id(plan.task_id), replicate, setting, thresholds.get(replicate)
-                )
+            if self.ranking.record_of(setting) is None:
+                threshold = threshold_for(self.ranking, cell, setting.replicate, peers)
+                replicate = self.task.replicate_of(setting)
+                job = Job(setting.run_id(self.plan.task_id), replicate, setting, threshold)
                 self._open[cell] += 1
-                queue = self._ready if self._is_prepared(replicate) else self._waiting[replicate]
-                queue.append(job)
+                if self._is_prepared(replicate):
+                    self._queue(job)
+                else:
+                    self._waiting[replicate].append(job)
+
+    def _queue(self, job: Job, is_urgent: bool = False) -> None:
+        trial = job.setting.proposal if job.setting else None
+        rank = -1 if is_urgent else math.inf if trial is None else trial
+        heapq.heappush(self._ready, (rank, next(self._arrivals), job))
 
     def _is_prepared(self, replicate: Replicate) -> bool:
         """If not, see to it that the preparation is under way."""
         if replicate in self._prepared or replicate in self._waiting:
             return replicate in self._prepared
-        key = replicate.key(self.plan.task_id)
+        key = self.cache_key(replicate)
         try:
             Bundle.read(self.folder.cache_path(key))
         except (FileNotFoundError, DamagedFileError):
             self._waiting[replicate] = []
-            self._ready.appendleft(Job(key, replicate))
+            self._queue(Job(key, replicate), is_urgent=True)
             return False
         self._prepared.add(replicate)
         return True

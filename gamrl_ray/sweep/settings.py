@@ -1,14 +1,16 @@
 """A sweep's own arguments. This module is light, so that --help is quick."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
 from gamrl_ray.errors import require
-from gamrl_ray.options import check_options, option
+from gamrl_ray.options import Choice, Range, check_options, option
 from gamrl_ray.results.plan import FIRST_TUNING_SEED
 
 TRIALS_A_CELL, TUNING_SEEDS, EVAL_SEEDS, GPU_SHARE = 20, 1, 5, 0.25
+FINALIST_SEEDS = 2
 RESULTS = Path("results")
 
 
@@ -20,7 +22,8 @@ class SweepSettings:
         None, f"trials in all; {TRIALS_A_CELL} a cell by default", least=1
     )
     sizes: tuple[int, ...] = option((), "sizes of the training data", least=1)
-    algorithms: tuple[str, ...] = option((), "the algorithms to compare")
+    # From Python, also classes and instances.
+    algorithms: tuple[str, ...] = option((), "the algorithms to compare: names, or module:Class")
     tuning_seeds: int | None = option(
         None, f"seeds that the search sees; {TUNING_SEEDS} by default", least=1, most=1000
     )
@@ -45,7 +48,26 @@ class SweepSettings:
         "auto", "auto is online if you have logged in or give --wandb"
     )
 
+    # From Python, these two may be dictionaries.
+    search: tuple[str, ...] = option((), "as in lr=1e-4..1e-2, batch_size=32,64 or dpg_off.lr=...")
+    fix: tuple[str, ...] = option((), "as in swap_test=kl, or dpg_off.lr=0.01 for one algorithm")
+    sampler: Literal["tpe", "random", "qmc", "grid"] | None = option(None, "tpe by default")
+    search_seed: int | None = option(None, "seeds the sampler; 0 by default", least=0)
+    finalists: int | None = option(
+        None, "a cell's best trials to run again before choosing", least=0
+    )
+    finalist_seeds: int | None = option(
+        None, f"further tuning seeds for those; {FINALIST_SEEDS} by default", least=1, most=1000
+    )
+    eval_default: bool = option(
+        False, "also evaluate the default setting, to see what tuning gained"
+    )
+    trust: tuple[str, ...] = option((), "modules whose code the folder or the config may name")
+
     def __post_init__(self) -> None:
+        for name in ("search", "fix"):
+            if isinstance(given := getattr(self, name), Mapping):
+                object.__setattr__(self, name, [f"{k}={as_text(v)}" for k, v in given.items()])
         check_options(self)
         gpus = self.gpus_per_trial or 0
         require(
@@ -56,3 +78,14 @@ class SweepSettings:
             (self.eval_seeds or 0) <= FIRST_TUNING_SEED,
             f"--eval-seeds {self.eval_seeds} is past the limit of {FIRST_TUNING_SEED}",
         )
+
+
+def as_text(value: object) -> str:
+    """A range, a list of choices or one value, as the command line spells it."""
+    require(
+        not isinstance(value, tuple), f"{value} could be a range or a choice: give 'A..B' or a list"
+    )
+    if isinstance(value, Range):
+        return f"{value.low}..{value.high}"
+    values = value.values if isinstance(value, Choice) else value
+    return ",".join(map(str, values)) if isinstance(values, list | tuple) else str(value)

@@ -1,17 +1,20 @@
 """What a task gives the sweep."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from gamrl_ray.errors import require
 from gamrl_ray.options import Space, Tunable, check_options, flag
 from gamrl_ray.results.layout import Layout
-from gamrl_ray.results.records import Point, Replicate
+from gamrl_ray.results.records import Point, Replicate, Setting
 from gamrl_ray.storage import Bundle, Json, digest
+from gamrl_ray.user_code.algorithms import AlgorithmSpec, resolve
+from gamrl_ray.user_code.fingerprints import plug_in_fingerprint
 
 if TYPE_CHECKING:
     import torch
@@ -34,6 +37,7 @@ class Task(ABC):
     name: ClassVar[str]
     # The default setting of each algorithm.
     ALGORITHMS: ClassVar[Mapping[str, Tunable]]
+    algorithm_class: ClassVar[type] = Tunable
     uses_gpu: ClassVar[bool] = True
     # Options that stored sweeps may predate. At their defaults they stay out of the task's id.
     added_options: ClassVar[tuple[str, ...]] = ()
@@ -81,8 +85,58 @@ class Task(ABC):
     def algorithms(self) -> Mapping[str, Tunable]:
         return self.ALGORITHMS
 
+    def algorithm(self, name: str) -> Tunable:
+        """The default setting of one of the task's algorithms, or of one that it has adopted."""
+        return self._adopted.get(name) or resolve(name, self.algorithms())[1]
+
+    @cached_property
+    def _adopted(self) -> dict[str, Tunable]:
+        return {}
+
+    def adopt(self, spec: AlgorithmSpec) -> str:
+        """Carry an algorithm along, so that workers have it too. Returns its name."""
+        name, self._adopted[name] = resolve(spec, self.algorithms())
+        return name
+
+    def has_adopted(self, name: str) -> bool:
+        return name in self._adopted
+
     def space(self, algorithm: str) -> Space:
-        return self.algorithms()[algorithm].space()
+        return self.algorithm(algorithm).space()
+
+    def settings(self) -> Json:
+        """The options that a search may vary, with the values that they have here."""
+        return {x.name: getattr(self, x.name) for x in fields(self) if x.metadata.get("tunes")}
+
+    def derived_settings(self) -> list[str]:
+        """Those whose value follows another's, unless it is given."""
+        return []
+
+    def prior_settings(self) -> list[str]:
+        return [each.name for each in fields(self) if each.metadata.get("tunes") == "prior"]
+
+    def with_settings(self, params: Json) -> Self:
+        """A copy with those of `params` that are its own. It keeps the id, and what it has read."""
+        own = {name: params[name] for name in self.settings() if name in params}
+        if not own:
+            return self
+        changed = copy.copy(self)
+        vars(changed).update(own, id=self.id)
+        changed.__post_init__()
+        return changed
+
+    def replicate_of(self, setting: Setting) -> Replicate:
+        """Runs share a preparation unless their settings change the prior."""
+        own, names = self.settings(), sorted(setting.params.keys() & self.prior_settings())
+        prior = tuple((x, setting.params[x]) for x in names if setting.params[x] != own[x])
+        return replace(setting.replicate, prior=prior)
+
+    def classes(self, *algorithms: str) -> list[type]:
+        """Those whose code the preparation runs, and these algorithms. Any may be the user's."""
+        return [type(self), *(type(self.algorithm(name)) for name in algorithms)]
+
+    def fingerprint(self, *algorithms: str) -> str | None:
+        return plug_in_fingerprint(*self.classes(*algorithms))
 
     def identity(self) -> Json:
         """Everything that results depend on: contents and fingerprints, not paths and names."""
@@ -107,16 +161,20 @@ class Task(ABC):
 
     def configured(self, algorithm: str, size: int, params: Json) -> Tunable:
         """The algorithm's defaults with `params` in their place, checked against this task."""
-        known = self.algorithms()
+        default, settings = self.algorithm(algorithm), self.settings()
+        base = self.algorithm_class
         require(
-            algorithm in known,
-            f"unknown algorithm {algorithm!r}: {self.name} has {', '.join(known)}",
+            isinstance(default, base),
+            f"{algorithm} does not suit {self.name}, which needs a subclass of {base.__name__}",
         )
+        known = [*vars(default), *settings]
         for name in params:
-            require(name in vars(known[algorithm]), f"{algorithm} has no setting {flag(name)}")
+            require(
+                name in known, f"{algorithm} has no setting {flag(name)}: it has {', '.join(known)}"
+            )
         require(size >= 1, f"a size must be at least 1, not {size}")
-        config = replace(known[algorithm], **params)
-        self.check(size, config)
+        config = replace(default, **{k: v for k, v in params.items() if k in vars(default)})
+        self.with_settings(params).check(size, config)
         return config
 
 

@@ -20,7 +20,7 @@ from gamrl_ray.inference.pool import Pool
 from gamrl_ray.inference.reference import VALIDATION_SIZE, Reference
 from gamrl_ray.models.likelihood import fit_to_convergence
 from gamrl_ray.models.network import Architecture, Network, check_dimensions
-from gamrl_ray.models.networks import network_class, restore_network
+from gamrl_ray.models.networks import restore_network
 from gamrl_ray.models.policy import Policy
 from gamrl_ray.models.sampler import EvenMixture, Sampler
 from gamrl_ray.options import Choice, Space
@@ -191,7 +191,7 @@ class EnergyTask(MatchingTask):
         """White noise, or an imitation of the user's prior."""
         architecture = Architecture(hidden=replicate.size)
         shape = len(self.vocabulary), self.max_length, architecture
-        network = network_class(self.network)(*shape, replicate.seed)
+        network = self.network_class()(*shape, replicate.seed)
         network.to(generator.device).start_with_long_memory()
         if self.prior is None:
             return network.make_white_noise(self.min_length, self.max_length)

@@ -16,7 +16,6 @@ from gamrl_ray.evaluation.stored import store_batches
 from gamrl_ray.features.specs import function_of, measure_all, parse_feature
 from gamrl_ray.models.likelihood import fit_regularised
 from gamrl_ray.models.network import MAX_HIDDEN, check_dimensions
-from gamrl_ray.models.networks import network_class
 from gamrl_ray.options import option
 from gamrl_ray.results.layout import Layout, Panel, Quantity, Ratio
 from gamrl_ray.results.records import Replicate
@@ -48,7 +47,7 @@ class DataTask(MatchingTask, Source):
     require: tuple[str, ...] = option((), "features that no sequence may have at 0")
     tokens: Unit = option("characters", "what a token is")
     split_seed: int = option(0, "seeds the validation and test splits")
-    hidden: int = option(64, "units in the network", least=1, most=MAX_HIDDEN)
+    hidden: int = option(64, "units in the network", least=1, most=MAX_HIDDEN, tunes="prior")
     estimator: Estimator = option("snis", "how the fit of λ estimates the GAM's moments")
 
     @cached_property
@@ -167,7 +166,7 @@ class DataTask(MatchingTask, Source):
             if row.min() == row.max()
         ]
         shape = len(recipe.vocabulary), self._longest, self.hidden
-        prior = fit_regularised(network_class(self.network), *shape, data, validation, seed)
+        prior = fit_regularised(self.network_class(), *shape, data, validation, seed)
         generator = stream(seed, "weights", device)
         recipe.store(bundle, fitter.fit(prior, generator), generator)
         del prior, data, validation, test  # the evaluation restores its own

@@ -69,7 +69,9 @@ def logged(metrics: dict[str, float | None]) -> Json:
 def description(plan: Plan, setting: Setting) -> Json:
     """The arguments of `wandb.init`, but for the id."""
     run_id, cell = setting.run_id(plan.task_id), Cell(setting.size, setting.algorithm)
-    flat = {name: value for name, value in asdict(setting).items() if name != "params"}
+    flat = {
+        name: value for name, value in asdict(setting).items() if name not in ("params", "code")
+    }
     number = "" if setting.proposal is None else f" #{setting.proposal}"
     return {
         "name": f"{cell}{number} seed {setting.seed}",

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from torch import Tensor
 
-from gamrl_ray.errors import require
+from gamrl_ray.errors import UserError, require
 from gamrl_ray.models.policy import Policy, Scores
 from gamrl_ray.options import Tunable
 from gamrl_ray.results.records import Point
@@ -22,12 +22,13 @@ class Algorithm(Tunable):
 
     # If so, a run returns the policy that was closest to p, and otherwise the last.
     aims_at_target: ClassVar[bool] = False
+    needs_positive_energy: ClassVar[bool] = False
     # The learning rate of the loss's own parameters, in multiples of the policy's.
     state_speed: ClassVar[float] = 1.0
 
     def loss(self, samples: Minibatch, scores: Scores, state: Any) -> Tensor:
         """One number to descend. It changes none of its arguments."""
-        raise NotImplementedError
+        raise UserError(f"{type(self).__name__} needs a method loss(samples, scores, state)")
 
     def initial_state(self, start: Policy) -> LossState:
         return LossState()
@@ -38,7 +39,7 @@ class Algorithm(Tunable):
 
     def positivity_needed_by(self) -> str | None:
         """The name to give in a refusal, if the loss needs P(x) > 0 everywhere."""
-        return None
+        return type(self).__name__ if self.needs_positive_energy else None
 
     def check(self, traits: Traits) -> None:
         """Refuse an energy that this algorithm cannot match."""
@@ -54,7 +55,7 @@ class Algorithm(Tunable):
 
     def minibatches(self, training: Training) -> Iterator[Minibatch]:
         """Those of one round. This is what a source gives."""
-        raise NotImplementedError
+        raise UserError(f"{type(self).__name__} needs a source: subclass OffPolicy or OnPolicy")
 
     def set_up(self, training: Training) -> None:
         with global_stream(training.seed, "value"):
@@ -66,7 +67,12 @@ class Algorithm(Tunable):
         for samples in self.minibatches(training):
             scores, own = training.policy.score(samples.batch), training.state.loss
             training.observed.append(self.observe(samples, scores, own))
-            training.descend(self.loss(samples, scores, own))
+            loss = self.loss(samples, scores, own)
+            require(
+                isinstance(loss, Tensor) and loss.numel() == 1 and loss.requires_grad,
+                f"{type(self).__name__}.loss must give one number that depends on the scores",
+            )
+            training.descend(loss)
 
     def train(self, training: Training) -> None:
         for _ in training.rounds():

@@ -8,7 +8,7 @@ from typing import ClassVar, Literal, get_args
 from gamrl_ray.errors import require
 from gamrl_ray.inference.pool import Pool, draw_until
 from gamrl_ray.models.sampler import Sampler
-from gamrl_ray.options import Choice, Space, option
+from gamrl_ray.options import Choice, Conditions, Space, option
 from gamrl_ray.training.algorithm import Algorithm
 from gamrl_ray.training.annealing import RARE_ESS, ease
 from gamrl_ray.training.blind_spot import BlindSpot
@@ -35,6 +35,12 @@ class OffPolicy(Algorithm):
             "swap_test": Choice(get_args(SwapTest)),
             "swap_interval": Choice((1, 2, 4)),
             "swap_margin": Choice((0.0, 0.02, 0.2)),
+        }
+
+    def unused_when(self) -> Conditions:
+        return {
+            "swap_interval": {"swap_test": ["never"]},
+            "swap_margin": {"swap_test": ["always", "never"]},
         }
 
     def minibatches(self, training: Training) -> Iterator[Minibatch]:

@@ -1,7 +1,7 @@
 """The sources that sample π itself, afresh for each update."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import ClassVar
 
 import torch
@@ -46,5 +46,6 @@ class Conditional(Algorithm):
     ) -> Minibatch:
         assert problem.reward is not None
         batch = policy.generate(context, generator)
-        samples = Minibatch(batch, reward=problem.reward(batch))
-        return replace(samples, log_energy=problem.energy(batch)) if self.needs_energy else samples
+        if not self.needs_energy:
+            return Minibatch(batch, reward=problem.reward(batch))
+        return Minibatch(batch, log_energy=problem.energy(batch), reward=problem.reward(batch))

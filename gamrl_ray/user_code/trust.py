@@ -8,7 +8,7 @@ import inspect
 import re
 import sys
 import sysconfig
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from functools import cache, partial
 from importlib import metadata
@@ -18,7 +18,7 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from gamrl_ray.console import say
+from gamrl_ray import console
 from gamrl_ray.errors import UserError, require
 from gamrl_ray.user_code.importing import import_function
 
@@ -65,10 +65,11 @@ def _is_standard(place: Path) -> bool:
 
 @dataclass(frozen=True)
 class Trust:
-    """For the files in `folder`. `modules` are those that the user vouches for."""
+    """For the files in `folder`, or for a file that came alone. The user vouches for `modules`."""
 
-    folder: Path
+    folder: Path | None
     modules: Collection[str] = ()
+    say: Callable[[str], None] = console.say
 
     def admit(self, name: str) -> None:
         """Import `module:function` and say so, or refuse it."""
@@ -81,23 +82,28 @@ class Trust:
             function = function.func
         if not self._is_vouched_for(module):
             self._check(getattr(function, "__module__", None) or type(function).__module__, name)
-        say(f"This run uses the code {name}")
+        self.say(f"Using the code {name}")
+
+    def admit_algorithm(self, name: str) -> None:
+        if ":" in (plain := name.partition("(")[0]):
+            self.admit(plain)
 
     def _is_vouched_for(self, module: str) -> bool:
-        return any(module == each or module.startswith(f"{each}.") for each in self.modules)
+        trusted = [self.modules] if isinstance(self.modules, str) else self.modules
+        return any(module == each or module.startswith(f"{each}.") for each in trusted)
 
     def _check(self, module: str, name: str) -> None:
         if not self._is_vouched_for(module) and (source := self._doubtful_source(module)):
             raise UserError(
-                f"this run would call {name!r}, which is in {source}: if you trust it, give "
+                f"a stored file would call {name!r}, which is in {source}: if you trust it, give "
                 f"--trust {name.partition(':')[0]}"
             )
 
     def _doubtful_source(self, module: str) -> str | None:
-        top, folder = module.partition(".")[0], self.folder.resolve()
-        for place in _places(module):
+        top, folder = module.partition(".")[0], self.folder and self.folder.resolve()
+        for place in _places(module) if folder else ():
             if any(
-                x.is_relative_to(folder)
+                x.is_relative_to(folder or "")
                 for x in (place.parent.resolve() / place.name, place.resolve())
             ):
                 return "the run's own folder"

@@ -6,41 +6,25 @@ from dataclasses import replace
 import pytest
 import torch
 
+from gamrl_ray import check
 from gamrl_ray.algorithms import ALGORITHMS
+from gamrl_ray.contracts.algorithms import LONG, NOISE, SHORT, SPACE, hard, ready, soft
 from gamrl_ray.energy.process import MotifProcess
 from gamrl_ray.errors import UserError
 from gamrl_ray.models.network import Architecture
 from gamrl_ray.models.networks.lstm import Lstm
-from gamrl_ray.storage import Bundle
 from gamrl_ray.training.loop import Training
 from gamrl_ray.training.monitor import Monitor
 from gamrl_ray.training.problem import Problem, Traits
 from gamrl_ray.training.schedule import Schedule
-from tests.support.enumeration import every_sequence, exact_pool, kl, total_variation
+from tests.support.enumeration import exact_pool, kl, total_variation
 
 MATCHERS = [name for name in ALGORITHMS if name not in ("reinforce", "distill_cyclic")]
 NEED_POSITIVE = ["f_dpg_reverse_kl", "trajectory_balance"]
-SPACE = every_sequence(2, 4)
-NOISE = Lstm(2, 4, Architecture(), 0).make_white_noise(0, 4)
-SHORT = Schedule(max_updates=30, round_updates=10, target_ess=300)
-LONG = Schedule(max_updates=1000, batch_size=256, target_ess=4000, tolerance=1e-4)
-HAS_101 = MotifProcess("101", 4).has_motif
 
 
-def soft(batch):
-    return 1.5 * HAS_101(batch) + 0.25 * (batch.tokens == 0).sum(1).double()
-
-
-def hard(batch):
-    return soft(batch).masked_fill(batch.padded_to(4).tokens[:, 1] != 0, -math.inf)
-
-
-def trained(algorithm, energy, schedule, seed=0, validation=None):
-    bound = float((energy(SPACE) - NOISE.log_prob(SPACE)).max())
-    validation_sample = exact_pool(energy, SPACE) if bound > -math.inf else None
-    problem = Problem(energy, NOISE, NOISE, validation_sample, validation, bound)
-    training = Training(problem, schedule, algorithm.lr, seed)
-    algorithm.set_up(training)
+def trained(algorithm, energy, schedule, validation=None):
+    training = ready(algorithm, energy, schedule, validation=validation)
     algorithm.train(training)
     return training
 
@@ -49,27 +33,10 @@ def distribution(training):
     return training.average.log_prob(SPACE).exp()
 
 
-@pytest.mark.parametrize(
-    ("name", "energy"),
-    [(name, soft) for name in MATCHERS]
-    + [(name, hard) for name in MATCHERS if name not in NEED_POSITIVE],
-)
-def test_it_reaches_the_target(name, energy):
-    target = energy(SPACE).softmax(0)
-    assert total_variation(NOISE.log_prob(SPACE).exp(), target) > 0.3
-    assert total_variation(distribution(trained(ALGORITHMS[name], energy, LONG)), target) < 0.02
-
-
 @pytest.mark.parametrize("name", [*MATCHERS, "reinforce"])
-def test_the_seed_decides_the_result_and_the_scale_of_p_does_not(name):
-    def result(shift=0, seed=0):
-        return distribution(trained(ALGORITHMS[name], lambda x: soft(x) + shift, SHORT, seed))
-
-    first = result()
-    assert torch.equal(first, result())
-    assert total_variation(first, result(seed=1)) > 1e-3
-    assert total_variation(first, result(1000)) < 1e-5
-    assert total_variation(first, result(-1000)) < 1e-5
+def test_the_contract(name):
+    assert total_variation(NOISE.log_prob(SPACE).exp(), soft(SPACE).softmax(0)) > 0.3
+    assert len(check(name)) == (4 if name in MATCHERS else 2)
 
 
 @pytest.mark.parametrize("name", NEED_POSITIVE)
@@ -146,23 +113,3 @@ def test_a_rare_target_is_reached_through_easier_energies(generator):
     betas = [point["beta"] for point in curve if "beta" in point]
     assert len(betas) > 2 and betas == sorted(betas) and not training.state.progress.annealing
     assert process.has_motif(training.average.sample(1000, generator)).double().mean() > 0.9
-
-
-@pytest.mark.parametrize("name", [*MATCHERS, "reinforce"])
-def test_a_run_carries_on_exactly_from_its_stored_state(name, tmp_path):
-    algorithm, schedule = (
-        ALGORITHMS[name],
-        replace(SHORT, max_updates=60, patience=1, tolerance=0.1),
-    )
-    whole = trained(algorithm, soft, schedule)
-    first, second = (Training(whole.problem, schedule, algorithm.lr, 0) for _ in "ab")
-    algorithm.set_up(first)
-    first.between_rounds = lambda state: state.to_bundle().write(
-        tmp_path / str(state.progress.step)
-    )
-    algorithm.train(first)
-    algorithm.set_up(second)
-    second.state.load(Bundle.read(tmp_path / "20"))
-    algorithm.train(second)
-    assert torch.equal(distribution(second), distribution(whole))
-    assert replace(second.state.progress, seconds=0) == replace(whole.state.progress, seconds=0)

@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 import torch
 
+from gamrl_ray.contracts.networks import NETWORK_CHECKS
 from gamrl_ray.models import devices
 from gamrl_ray.models.devices import CPU_BATCHING, GPU_BATCHING
 from gamrl_ray.models.likelihood import fit_as_published, fit_to_convergence
@@ -40,48 +41,9 @@ def world(request, kind):
     return random_network(symbols, longest, 0, architecture, kind), every_sequence(symbols, longest)
 
 
-def test_probabilities_sum_to_one_under_the_cap(world):
-    network, space = world
-    assert float(network.log_prob(space).exp().sum()) == pytest.approx(1, abs=1e-5)
-
-
-def test_scoring_by_steps_agrees_with_the_forward_pass(world):
-    network, space = world
-    assert torch.allclose(network.log_prob(space), network(space).double(), atol=1e-4)
-
-
-@pytest.mark.parametrize("n", [1, 100, 3000])
-def test_sampled_and_rescored_log_probabilities_agree(world, generator, n):
-    network, _ = world
-    batch, scores = network.sample_scored(n, generator)
-    assert len(batch) == n
-    assert torch.allclose(scores, network(batch).double(), atol=1e-4)
-
-
-def test_samples_follow_the_probabilities(world, generator):
-    network, space = world
-    n, expected = 200_000, network.log_prob(space).exp()
-    errors = (shares(network.sample(n, generator), space) - expected) * n
-    assert (errors.abs() < 5 * (n * expected).sqrt() + 3).all()
-
-
-@torch.no_grad()
-def test_stepping_and_selecting_list_every_sequence_with_its_probability(world):
-    """Each step branches every prefix into all its extensions, in reverse order."""
-    network, space = world
-    stepper, symbols = network.stepper(), torch.arange(network.symbols).flip(0)
-    state, ids, prefixes, totals, found = stepper.start(1), torch.zeros(1).long(), [()], [0.0], {}
-    for _ in range(network.max_length):
-        log_probs, features = stepper.step(state, ids)
-        assert features.shape == (network.architecture.hidden, len(prefixes))
-        found |= {x: totals[n] + log_probs[0, n].item() for n, x in enumerate(prefixes)}
-        rows = torch.arange(len(prefixes)).flip(0).repeat_interleave(len(symbols))
-        state, ids = stepper.select(state, rows), symbols.repeat(len(prefixes)) + 1
-        pairs = list(zip(rows.tolist(), ids.tolist(), strict=True))
-        totals = [totals[row] + log_probs[each, row].item() for row, each in pairs]
-        prefixes = [(*prefixes[row], each - 1) for row, each in pairs]
-    found |= dict(zip(prefixes, totals, strict=True))
-    assert [found[tuple(x)] for x in space.rows()] == pytest.approx(network(space), abs=1e-4)
+@pytest.mark.parametrize("check", NETWORK_CHECKS, ids=lambda check: check.__name__)
+def test_the_contract(world, check):
+    assert check(world[0])
 
 
 def test_it_is_stored_by_kind_and_a_snapshot_shares_only_what_is_frozen(world, tmp_path):

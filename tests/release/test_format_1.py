@@ -56,6 +56,11 @@ def test_models_score_as_they_did_and_can_be_sampled(name, scores):
     assert sum("1011" in text for text in run.quasi_rejection(100, beta=5).sequences) >= 99
 
 
+def test_a_winner_runs_again(gamrl, tmp_path):
+    assert gamrl("train", "--from", STORED / "sweep", "--out", tmp_path)[0] == 0
+    assert load_run(tmp_path).record.run_id == load_run(STORED / "sweep").record.run_id
+
+
 def test_the_reward_tasks_runs_open():
     (output,) = load_run(STORED / "translator").translate(["two hundred red pens in box 4"])
     assert output.startswith("deux mille deux cent trois cent")

@@ -1,45 +1,18 @@
 """Spaces small enough that every probability and expected gradient is exact."""
 
-from itertools import product
-
 import torch
 
-from gamrl_ray.inference.pool import Pool
-from gamrl_ray.models.network import Architecture
+from gamrl_ray.contracts.enumeration import every_sequence, exact_pool, shares, total_variation
+from gamrl_ray.contracts.networks import SMALL, small_network
 from gamrl_ray.models.networks.lstm import Lstm
-from gamrl_ray.sequences.batch import Batch
 from gamrl_ray.sequences.vocabulary import Vocabulary
 
+__all__ = ["SMALL", "every_sequence", "exact_pool", "shares", "total_variation"]
 BITS = Vocabulary("01")
-SMALL = Architecture(hidden=12, embedding=6)
-
-
-def every_sequence(symbols, longest, shortest=0):
-    lengths = range(shortest, longest + 1)
-    return Batch.of([row for n in lengths for row in product(range(symbols), repeat=n)])
 
 
 def random_network(symbols=2, longest=6, seed=0, architecture=SMALL, kind=Lstm):
-    """Far from uniform, and with most of its mass on long sequences."""
-    network = kind(symbols, longest, architecture, seed).scale_output(3.0)
-    network.output.bias.data[0] -= 1.5
-    return network
-
-
-def exact_pool(energy, space):
-    """Every sequence once, as if drawn uniformly, which makes each estimate exact."""
-    uniform = torch.full((len(space),), 1 / len(space), dtype=torch.float64).log()
-    return Pool(space, energy(space).double(), uniform, len(space))
-
-
-def shares(samples, space):
-    place = {tuple(row): n for n, row in enumerate(space.rows())}
-    found = torch.tensor([place[tuple(row)] for row in samples.rows()])
-    return torch.bincount(found, minlength=len(space)).double() / len(samples)
-
-
-def total_variation(first, second):
-    return float((first - second).abs().sum() / 2)
+    return small_network(kind, symbols, longest, seed, architecture)
 
 
 def kl(first, second):

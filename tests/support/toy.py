@@ -17,6 +17,7 @@ from gamrl_ray.results.folder import SweepFolder
 from gamrl_ray.results.layout import Layout, Panel, Quantity, Ratio
 from gamrl_ray.runs.executing import Pruned, prepare, run_setting
 from gamrl_ray.storage import Bundle
+from gamrl_ray.sweep.config import write_config
 from gamrl_ray.sweep.planning import make_plan
 from gamrl_ray.sweep.scheduler import Failure, Scheduler
 from gamrl_ray.sweep.settings import SweepSettings
@@ -90,9 +91,10 @@ def sweep_without_ray(
     """The real scheduler, with jobs that end in random order. Returns the jobs that it ran."""
     folder, cpu, coins = SweepFolder(out), torch.device("cpu"), random.Random(shuffle)
     stored = folder.read_plan() if folder.plan_path.exists() else None
-    asked = SweepSettings(**settings)
+    asked = SweepSettings(out=out, **settings)
     plan = make_plan(task, asked, stored, say)
     folder.write_plan(plan)
+    write_config(folder.config_path, task, plan)
     scheduler, running, done = Scheduler(task, folder, plan, 0, asked.retry_failed, say), [], []
     scheduler.start(plan)
     while not scheduler.is_finished and len(done) != stop_after:
@@ -105,7 +107,7 @@ def sweep_without_ray(
         if fails(job.setting):
             scheduler.failed(job, Failure("RuntimeError: as ordered"))
             continue
-        prepared = Bundle.read(folder.cache_path(job.replicate.key(task.id)))
+        prepared = Bundle.read(folder.cache_path(scheduler.cache_key(job.replicate)))
         scheduler.finished(*run_setting(task, job.setting, prepared, cpu, _pruner(job.threshold)))
         done.append(job.setting)
     return done

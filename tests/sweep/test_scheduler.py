@@ -68,7 +68,7 @@ def test_new_sizes_algorithms_and_seeds_run_only_what_is_new(tmp_path):
     assert sweep_without_ray(TASK, tmp_path, num_samples=6) == []
     ran = sweep_without_ray(TASK, tmp_path, say=said.append, sizes=[3])
     assert Counter((x.size, x.phase) for x in ran) == {(3, "search"): 3, (3, "eval"): 2}
-    assert "budget of 3 proposals" in said[0]
+    assert "budget of 3 trials" in said[0]
     ran = sweep_without_ray(TASK, tmp_path, algorithms=["other"])
     assert Counter(x.algorithm for x in ran) == {"other": 15}
     assert Counter(x.seed for x in sweep_without_ray(TASK, tmp_path, eval_seeds=3)) == {2: 6}
@@ -140,18 +140,20 @@ def test_a_preparation_that_always_raises_fails_its_runs_and_ends(tmp_path):
     assert scheduler.ranking.winner(Cell(1, "plain")) is None
 
 
-def test_the_default_grid_has_work_for_64_slots_and_prepares_each_prior_once(tmp_path):
+def test_the_default_grid_keeps_64_slots_busy_and_prepares_each_prior_once(tmp_path):
     scheduler = started(MotifTask(), tmp_path, slots=64, num_samples=200)
-    coins, running, now, busy, preparations = random.Random(0), [], 0.0, [], Counter()
+    coins, running, now, starts, preparations = random.Random(0), [], 0.0, [], Counter()
     while not scheduler.is_finished:
         while len(running) < 64 and (job := scheduler.next_job()):
-            heapq.heappush(running, (now + coins.uniform(1, 2), job))
-        busy.append(len(running))
+            end = now + (coins.uniform(15, 25) if job.setting else coins.random() / 100)
+            heapq.heappush(running, (end, job))
+            starts += [(now, end)] * bool(job.setting and job.setting.phase == "search")
         now, job = heapq.heappop(running)
         if job.setting is None:
             preparations[job.replicate] += 1
             scheduler.prepared(job, Bundle())
         else:
             scheduler.finished(Record(job.key, job.setting, "ok", 0, {"ce_validation": now}), None)
-    assert busy.count(64) > len(busy) / 3
+    last = starts[-1][0]
+    assert sum(min(end, last) - start for start, end in starts) > 0.95 * 64 * last
     assert list(preparations.values()) == [1] * 30

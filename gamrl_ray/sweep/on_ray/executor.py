@@ -1,12 +1,16 @@
 """Feeding the scheduler's jobs to Ray Tune, and Tune's results back."""
 
+import functools
+import pickle
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
+from types import ModuleType
 from typing import Any
 
 import ray
-from ray import tune
+from ray import cloudpickle, tune
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
@@ -17,6 +21,7 @@ from gamrl_ray.storage import Bundle, Json
 from gamrl_ray.sweep.on_ray.cluster import Capacity, environment
 from gamrl_ray.sweep.on_ray.worker import GRACE_SECONDS, Assignment, Message, Worker
 from gamrl_ray.sweep.scheduler import Failure, Job, Scheduler
+from gamrl_ray.tasks.base import Task
 
 Watch = Callable[[Setting, list[dict[str, float | None]]], None]
 TUNE_ENVIRONMENT = {
@@ -31,14 +36,31 @@ TUNE_ENVIRONMENT = {
 }
 
 
+def _pickled(task: Task, plug_ins: Sequence[ModuleType]) -> bytes:
+    """With the plug-ins' code inside, so that workers run just what the ids were made from."""
+    with ExitStack() as stack, suppress(TypeError, pickle.PicklingError):
+        for module in plug_ins:
+            cloudpickle.register_pickle_by_value(module)
+            stack.callback(cloudpickle.unregister_pickle_by_value, module)
+        return bytes(cloudpickle.dumps(task))
+    # They hold something like a lock or an open file, so workers must import them.
+    return bytes(cloudpickle.dumps(task))
+
+
 class Executor:
     def __init__(
-        self, scheduler: Scheduler, capacity: Capacity, timeout: float | None, watch: Watch
+        self,
+        scheduler: Scheduler,
+        capacity: Capacity,
+        timeout: float | None,
+        watch: Watch,
+        plug_ins: Sequence[ModuleType] = (),
     ) -> None:
         self.scheduler, self.capacity = scheduler, capacity
         self.timeout, self.watch = timeout, watch
-        self.task = ray.put(scheduler.task)
-        self.prepared: dict[Replicate, ray.ObjectRef[Bundle]] = {}
+        self.task = ray.put(_pickled(scheduler.task, plug_ins))
+        # A search over priors has one for each trial, so only the recent ones stay in memory.
+        self._prepared = functools.lru_cache(maxsize=128)(self._put_prepared)
         self.jobs: dict[str, Job] = {}
         self.started: dict[str, float] = {}
         self.error: UserError | None = None
@@ -73,11 +95,9 @@ class Executor:
         prepared = self._prepared(job.replicate) if job.setting else None
         return Assignment(job, self.task, prepared, self.capacity.gpus_per_trial > 0, self.timeout)
 
-    def _prepared(self, replicate: Replicate) -> "ray.ObjectRef[Bundle]":
-        if replicate not in self.prepared:
-            path = self.scheduler.folder.cache_path(replicate.key(self.scheduler.plan.task_id))
-            self.prepared[replicate] = ray.put(Bundle.read(path))
-        return self.prepared[replicate]
+    def _put_prepared(self, replicate: Replicate) -> "ray.ObjectRef[Bundle]":
+        path = self.scheduler.folder.cache_path(self.scheduler.cache_key(replicate))
+        return ray.put(Bundle.read(path))
 
     def receive(self, trial_id: str, message: Message) -> None:
         if message.no_gpu:

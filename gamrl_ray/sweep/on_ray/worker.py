@@ -3,6 +3,7 @@
 import faulthandler
 import functools
 import os
+import pickle
 import platform
 import queue
 import sys
@@ -31,7 +32,7 @@ GRACE_SECONDS = 5.0
 @dataclass(frozen=True)
 class Assignment:
     job: Job
-    task: "ray.ObjectRef[Task]"
+    task: "ray.ObjectRef[bytes]"
     prepared: "ray.ObjectRef[Bundle] | None"
     gpu: bool
     timeout: float | None
@@ -50,8 +51,9 @@ class Message:
 
 
 @functools.lru_cache(maxsize=1)
-def _fetch_task(reference: "ray.ObjectRef[Task]") -> Task:
-    return ray.get(reference)
+def _fetch_task(reference: "ray.ObjectRef[bytes]") -> Task:
+    task: Task = pickle.loads(ray.get(reference))
+    return task
 
 
 class _Work:

@@ -56,6 +56,7 @@ class BleuTask(Task):
 
     name = "bleu"
     ALGORITHMS = ALGORITHMS
+    algorithm_class = Reinforce
     added_options = ("bleu_tokenizer",)
 
     files: tuple[Path, ...] = option(
@@ -65,9 +66,11 @@ class BleuTask(Task):
     test: tuple[Path, ...] = option((), "test pairs, in one file or two")
     split_seed: int = option(0, "seeds the held-out splits that are not given")
     subwords: int = option(3000, "most subwords, shared by source and target", least=10, most=10**6)
-    hidden: int = option(128, "units in each LSTM", least=1, most=MAX_HIDDEN)
+    hidden: int = option(128, "units in each LSTM", least=1, most=MAX_HIDDEN, tunes="prior")
     pretrain_updates: int | None = option(None, "20 epochs by default, at most 1,700", least=1)
-    max_updates: int | None = option(None, "1 epoch by default, within 100 to 1,500", least=1)
+    max_updates: int | None = option(
+        None, "1 epoch by default, within 100 to 1,500", least=1, tunes="training"
+    )
     feature: tuple[str, ...] = option(tuple(FEATURES), "the conditional GAM's features")
     weights: Literal["constant", "by_length"] = option("constant", "how λ depends on the source")
     bleu_tokenizer: Tokenizer = option(

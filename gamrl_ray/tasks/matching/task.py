@@ -1,7 +1,9 @@
 """What the tasks that match a distribution over sequences have in common."""
 
 from abc import abstractmethod
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from typing import ClassVar
 
 import torch
 
@@ -10,7 +12,8 @@ from gamrl_ray.errors import require
 from gamrl_ray.evaluation.description import Description, described, stored_vocabulary
 from gamrl_ray.evaluation.metrics import SAMPLES, Evaluation, assess_policy, divergence
 from gamrl_ray.inference.reference import Reference
-from gamrl_ray.models.networks import NETWORKS, network_class
+from gamrl_ray.models.network import Network
+from gamrl_ray.models.networks import NETWORKS, register_network
 from gamrl_ray.models.policy import Policy
 from gamrl_ray.options import option
 from gamrl_ray.results.records import Point, Replicate
@@ -31,17 +34,49 @@ NOTICEABLE_KL = 0.02
 @dataclass(frozen=True, kw_only=True)
 class MatchingTask(Task):
     ALGORITHMS = ALGORITHMS
-    added_options = ("network",)
+    algorithm_class = Algorithm
+    added_options: ClassVar[tuple[str, ...]] = ("network", "round_updates", "target_ess")
 
-    network: str = option("lstm", f"the prior's and the policy's: {' or '.join(NETWORKS)}")
-    max_updates: int | None = option(None, "cap on a policy's updates", least=1)
+    # From Python, this may be the class itself.
+    network: str = option("lstm", f"{', '.join(NETWORKS)} or module:Class", tunes="prior")
+    max_updates: int | None = option(None, "cap on a policy's updates", least=1, tunes="training")
     batch_size: int | None = option(
-        None, "sequences in each of a policy's updates", least=1, most=10**6
+        None, "sequences in each of a policy's updates", least=1, most=10**6, tunes="training"
+    )
+    round_updates: int | None = option(
+        None, "updates a round", least=1, most=10**4, tunes="training"
+    )
+    target_ess: int | None = option(
+        None,
+        "a round's effective sample size; by default it follows the batch size",
+        least=1,
+        tunes="training",
     )
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        network_class(self.network)
+        if not isinstance(self.network, str) or self.network not in self._networks:
+            kind = register_network(self.network)
+            self._networks[kind.kind] = kind
+            object.__setattr__(self, "network", kind.kind)
+
+    @cached_property
+    def _networks(self) -> dict[str, type[Network]]:
+        """The classes travel with the task, since a worker may be unable to import them."""
+        return {}
+
+    def network_class(self) -> type[Network]:
+        return register_network(self._networks[self.network])
+
+    def classes(self, *algorithms: str) -> list[type]:
+        return [*super().classes(*algorithms), self.network_class()]
+
+    def settings(self) -> Json:
+        schedule, own = asdict(self.schedule()), super().settings()
+        return {name: schedule.get(name, value) for name, value in own.items()}
+
+    def derived_settings(self) -> list[str]:
+        return [] if self.target_ess else ["target_ess"]
 
     @abstractmethod
     def traits(self) -> Traits: ...
@@ -77,7 +112,9 @@ class MatchingTask(Task):
             schedule,
             max_updates=self.max_updates or schedule.max_updates,
             batch_size=batch_size,
-            target_ess=max(1, schedule.target_ess * batch_size // schedule.batch_size),
+            round_updates=self.round_updates or schedule.round_updates,
+            target_ess=self.target_ess
+            or max(1, schedule.target_ess * batch_size // schedule.batch_size),
         )
 
     def run(
@@ -88,6 +125,7 @@ class MatchingTask(Task):
         report: Report,
         device: torch.device,
     ) -> Outcome:
+        self.network_class()  # so that the stored prior can be restored
         evaluation = self.study(prepared, replicate, device)
         problem, shared = evaluation.problem, described(prepared)
         monitor = Monitor(problem, report)

@@ -32,6 +32,7 @@ class MdpTask(Task):
 
     name = "mdp"
     ALGORITHMS = ALGORITHMS
+    algorithm_class = ExactGradient
     uses_gpu = False
 
     mdp: str = option(

@@ -19,8 +19,8 @@ from gamrl_ray.evaluation.misses import Goals
 from gamrl_ray.inference.pool import Pool
 from gamrl_ray.inference.reference import KEEP_ALL, Reference
 from gamrl_ray.models.likelihood import fit_as_published, fit_regularised, fit_to_convergence
-from gamrl_ray.models.network import Network
-from gamrl_ray.models.networks import network_class, restore_network
+from gamrl_ray.models.network import MAX_HIDDEN, Architecture, Network
+from gamrl_ray.models.networks import restore_network
 from gamrl_ray.models.policy import Policy
 from gamrl_ray.models.sampler import cross_entropy
 from gamrl_ray.options import option
@@ -48,6 +48,7 @@ class MotifTask(MatchingTask):
     """Binary strings of one length that contain a motif, where the truth is known exactly."""
 
     name = "motif"
+    added_options = (*MatchingTask.added_options, "hidden")
 
     preset: presets.PresetName = option("compact", "the network and its schedules")
     motif: tuple[str, ...] = option(("10001011111000",), "a sweep averages over several")
@@ -59,6 +60,13 @@ class MotifTask(MatchingTask):
     p_zero: float = option(0.5, "the chance of a 0 in the true process's coin")
     motif_share: float = option(1.0, "the share of true strings that have the motif")
     estimator: Estimator = option("snis", "how the fit of λ estimates the GAM's moments")
+    hidden: int | None = option(
+        None,
+        "units in the network; by default the preset's",
+        least=1,
+        most=MAX_HIDDEN,
+        tunes="prior",
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -85,6 +93,14 @@ class MotifTask(MatchingTask):
     @property
     def _cap(self) -> int:
         return math.ceil(4 / 3 * self.length)
+
+    @property
+    def _architecture(self) -> Architecture:
+        usual = self._preset.architecture
+        return replace(usual, hidden=self.hidden or usual.hidden)
+
+    def settings(self) -> Json:
+        return super().settings() | {"hidden": self._architecture.hidden}
 
     def variants(self) -> tuple[str, ...]:
         return self.motif
@@ -147,9 +163,7 @@ class MotifTask(MatchingTask):
             name: process.sample(n, stream(seed, name)).to(device) for name, n in sizes.items()
         }
         stored.store_batches(bundle, **splits)
-        network = network_class(self.network)(
-            len(BITS), self._cap, self._preset.architecture, seed
-        ).to(device)
+        network = self.network_class()(len(BITS), self._cap, self._architecture, seed).to(device)
         generator = stream(seed, "energy", device)
         if self.energy == "exact":
             models = {"prior": network.make_white_noise(self.length, self.length)}

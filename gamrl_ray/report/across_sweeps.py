@@ -1,0 +1,77 @@
+"""Several sweeps in one table, each against the first."""
+
+from statistics import fmean
+
+from gamrl_ray.errors import require
+from gamrl_ray.report.result_tables import Results, column_name
+from gamrl_ray.report.search_tables import partial_mark
+from gamrl_ray.report.statistics import Estimate, Values, differences, estimate
+from gamrl_ray.report.table import Table, Value
+from gamrl_ray.results.layout import Quantity
+from gamrl_ray.results.plan import Cell
+from gamrl_ray.results.ranking import Ranking
+
+
+def _by_seed(results: Results, cell: Cell, quantity: Quantity) -> Values:
+    """With the variants averaged, since two sweeps may have different ones."""
+    values, means = results.values(cell.size, cell.algorithm, quantity), Values()
+    for seed in {seed for seed, _ in values}:
+        own = [values.get((seed, variant)) for variant in results.plan.variants]
+        if all((seed, variant) in values for variant in results.plan.variants):
+            means[seed, ""] = None if None in own else fmean(each or 0.0 for each in own)
+    return means
+
+
+def compare_sweeps(rankings: dict[str, Ranking]) -> Table:
+    tasks = {ranking.plan.task for ranking in rankings.values()}
+    require(len(tasks) == 1, f"these sweeps are of different tasks: {', '.join(sorted(tasks))}")
+    sweeps = {name: Results(ranking) for name, ranking in rankings.items()}
+    first_name, first = next(iter(sweeps.items()))
+    shared = [
+        x for x in first.quantities() if all(x in each.layout.league for each in sweeps.values())
+    ]
+    compared, rows = shared[: first.layout.compared], list[list[Value]]()
+    for name, results in sweeps.items():
+        for cell in results.plan.budgets:
+            own = {each: _by_seed(results, cell, each) for each in shared}
+            row: list[Value] = [name, cell.size, cell.algorithm]
+            row += [estimate(values, [""], results.plan.eval_seeds) for values in own.values()]
+            rivals = [x for x in (cell, Cell(cell.size, first.layout.baseline)) if x in first.runs]
+            if results is first or not rivals:
+                rows.append([*row, None, *[Estimate(None)] * len(compared)])
+                continue
+            pairs = (differences(own[x], _by_seed(first, rivals[0], x)) for x in compared)
+            rows.append(
+                [
+                    *row,
+                    rivals[0].algorithm,
+                    *(estimate(x, [""], results.plan.eval_seeds) for x in pairs),
+                ]
+            )
+    columns = {"sweep": "sweep", "size": first.layout.size_label, "algorithm": "algorithm"}
+    columns |= {column_name(each): each.label for each in shared} | {"against": "against"}
+    columns |= {f"{column_name(each)}_less_first": f"Δ {each.label}" for each in compared}
+    note = (
+        "Means over evaluation seeds, with 95% Student-t intervals. Δ is the difference from the "
+        f"named algorithm in {first_name}, paired on the seeds that both have."
+    )
+    return Table("sweeps", "Comparison of sweeps", columns, rows, [note, *_cautions(rankings)])
+
+
+def _cautions(rankings: dict[str, Ranking]) -> list[str]:
+    notes = [
+        f"{name} is unfinished{mark}." for name, x in rankings.items() if (mark := partial_mark(x))
+    ]
+    options = {name: ranking.plan.options for name, ranking in rankings.items()}
+    for option in sorted({key for each in options.values() for key in each}):
+        values = {name: str(each.get(option, "its default")) for name, each in options.items()}
+        if len(set(values.values())) > 1:
+            listed = ", ".join(f"{value} in {name}" for name, value in values.items())
+            notes.append(f"The task's {option} differs: {listed}.")
+    versions = {
+        name: sorted({x.results_version for x in each.runs()}) for name, each in rankings.items()
+    }
+    if len({version for each in versions.values() for version in each}) > 1:
+        listed = ", ".join(f"{' and '.join(map(str, x))} in {name}" for name, x in versions.items())
+        notes.append(f"Mixed results versions: {listed}. These runs do not strictly compare.")
+    return notes

@@ -1,0 +1,305 @@
+"""A user's own loss, network and task, from a file or a script."""
+
+import importlib
+import json
+import os
+import runpy
+import subprocess
+import sys
+from collections import Counter
+from dataclasses import dataclass
+
+import pytest
+import yaml
+
+from gamrl_ray import MotifTask, OffPolicy, UserError, check, load_run, train
+from gamrl_ray.results.folder import SweepFolder
+from gamrl_ray.user_code.fingerprints import plug_in_fingerprint
+from tests.support.toy import ROOT, ToyTask, outcomes, sweep_without_ray
+
+MODULE = """
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+from torch import nn
+
+from gamrl_ray import Network, OffPolicy, option
+
+SCALE = 1.0
+
+
+def gap(samples, scores):
+    return scores.sequences - samples.log_target
+
+
+@dataclass(frozen=True)
+class MyLoss(OffPolicy):
+    needs_positive_energy = True
+    weight: float = option(1.0, "scales the loss")
+    style: Literal["a", "b"] = "a"
+
+    @property
+    def _factor(self):
+        return 2 * self.weight
+
+    def loss(self, samples, scores, state):
+        return SCALE * self._factor * gap(samples, scores).var()
+
+
+class Gru(Network):
+    def build(self):
+        self.embedding = nn.Embedding(self.symbols + 1, 8)
+        self.gru = nn.GRU(8, self.architecture.hidden)
+
+    def features(self, inputs):
+        return self.gru(self.embedding(inputs))[0]
+"""
+OPTIONS = {"preset": "smoke", "motif": "0110", "length": 6, "max_updates": 3}
+FLAGS = [f"--{name.replace('_', '-')}={value}" for name, value in OPTIONS.items()]
+SMALL = {"sizes": [20], "eval_seeds": 1}
+
+
+@pytest.fixture
+def module(tmp_path, monkeypatch):
+    """Writes mymodule.py in the current folder, with an edit if one is given, and imports it."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+
+    def write(old="", new=""):
+        assert old in MODULE
+        (tmp_path / "mymodule.py").write_text(MODULE.replace(old, new))
+        sys.modules.pop("mymodule", None)
+        return importlib.import_module("mymodule")
+
+    yield write
+    sys.modules.pop("mymodule", None)
+
+
+def python(*arguments, cwd):
+    command = [sys.executable, *map(str, arguments)]
+    result = subprocess.run(command, cwd=cwd, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    return result
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "matters"),
+    [
+        (".var()", ".std()", True),
+        ("SCALE = 1.0", "SCALE = 2.0", True),
+        ("sequences - samples", "sequences + samples", True),
+        ("2 * self", "3 * self", True),
+        ("option(1.0", "option(2.0", True),
+        ("import Network, OffPolicy,", "import Network, OnPolicy as OffPolicy,", True),
+        ("SCALE = 1.0", "# a comment\n\nSCALE = 1.0", False),
+        ("nn.GRU", "nn.RNN", False),
+    ],
+)
+def test_the_fingerprint_follows_all_that_a_loss_runs(module, old, new, matters):
+    before = plug_in_fingerprint(module().MyLoss)
+    assert (plug_in_fingerprint(module(old, new).MyLoss) != before) == matters
+
+
+def test_an_edit_makes_only_that_methods_runs_stale(module, tmp_path):
+    module()
+    out, said = tmp_path / "sweep", []
+    settings = SMALL | {"algorithms": ["dpg_off", "mymodule:MyLoss"], "num_samples": 4}
+    sweep_without_ray(MotifTask(**OPTIONS), out, **settings)
+    before = SweepFolder(out).ranking(print).runs()
+    module(".var()", ".std()")
+    ran = sweep_without_ray(MotifTask(**OPTIONS), out, say=said.append)
+    assert Counter(x.algorithm for x in ran) == {"mymodule:MyLoss": 3}
+    assert any("code behind mymodule:MyLoss has changed" in each for each in said)
+    after = SweepFolder(out).ranking(print).runs()
+    assert after[:3] == before[:3] and not {x.run_id for x in after[3:]} & {
+        x.run_id for x in before
+    }
+    module()
+    assert sweep_without_ray(MotifTask(**OPTIONS), out) == []
+    assert SweepFolder(out).ranking(print).runs() == before
+
+
+def test_a_released_sweep_of_a_users_task_keeps_its_runs_until_an_edit(tmp_path, monkeypatch):
+    with monkeypatch.context() as released:
+        released.setattr(ToyTask.__base__, "fingerprint", lambda self, *algorithms: None)
+        sweep_without_ray(ToyTask(), tmp_path, num_samples=4)
+    plan = json.loads((tmp_path / "sweep.json").read_text())
+    (tmp_path / "sweep.json").write_text(json.dumps(plan | {"spaces": {}, "sliding": False}))
+    assert sweep_without_ray(ToyTask(), tmp_path) == []
+    monkeypatch.setattr(ToyTask, "default_sizes", lambda self: (1, 2, 3))
+    assert len(sweep_without_ray(ToyTask(), tmp_path)) == 14
+
+
+def test_names_tell_classes_and_instances_apart_and_can_be_given_again(module):
+    task, loss = MotifTask(), module().MyLoss
+    names = [
+        task.adopt(each)
+        for each in (loss, loss(), loss(weight=2.0), type(task.algorithm("dpg_off"))(lr=0.5))
+    ]
+    assert names == [*["mymodule:MyLoss"] * 2, "mymodule:MyLoss(weight=2.0)", "dpg_off(lr=0.5)"]
+    assert MotifTask().algorithm(names[2]) == loss(weight=2.0)
+
+
+class Undecorated(OffPolicy):
+    lr: float = 0.5
+
+
+@dataclass(frozen=True)
+class PerSequence(OffPolicy):
+    def loss(self, samples, scores, state):
+        return -scores.sequences
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "message"),
+    [
+        (Undecorated, "needs @dataclass"),
+        (PerSequence, "must give one number"),
+        (OffPolicy, "needs a method loss"),
+        (dict, "is not an algorithm"),
+        ("json:loads", "is not an algorithm"),
+        ("nowhere:Loss", "cannot import"),
+        ("gamrl_ray:Tunable", "does not suit motif"),
+    ],
+)
+def test_a_bad_algorithm_is_explained(algorithm, message):
+    with pytest.raises(UserError, match=message):
+        train(MotifTask(**OPTIONS), algorithm=algorithm)
+
+
+def test_the_contract_suite_passes_sound_methods_and_names_a_fault(module, gamrl):
+    assert len(check(runpy.run_path(ROOT / "sweeps/log_variance_sweep.py")["LogVariance"])) == 4
+    module()
+    assert gamrl("check", "mymodule:Gru")[1].count("ok: ") == 4
+    with pytest.raises(AssertionError, match="total variation"):
+        check(module("sequences - samples", "sequences + samples").MyLoss)
+    module("self.embedding(inputs)", "self.embedding(inputs.flip(0))")
+    status, _, messages = gamrl("check", "mymodule:Gru")
+    assert status == 1 and "look ahead" in messages
+
+
+def test_a_stored_network_is_the_users_code_like_any_other(module, gamrl, tmp_path):
+    module()
+    words = ["--network=mymodule:Gru", "--algorithm=mymodule:MyLoss", "--weight=3", "--out=run"]
+    assert gamrl("train", "motif", *FLAGS, *words)[0] == 0
+    assert load_run("run").record.setting.params["weight"] == 3
+    assert "mymodule:Gru" in gamrl("sample", "run")[2]
+    module("[0]", "[0].relu()")
+    assert "has changed since" in gamrl("sample", "run")[2]
+    (tmp_path / "run/mymodule.py").write_text(MODULE)
+    script = "import gamrl_ray as g, pytest; pytest.raises(g.UserError, g.load_run('.').sample, 1)"
+    python("-c", f"{script}; g.load_run('.', trust='mymodule').sample(1)", cwd=tmp_path / "run")
+
+
+SCRIPT = """
+import os, sys
+sys.path.insert(0, "elsewhere")
+from mymodule import Gru, MyLoss
+os.remove("elsewhere/mymodule.py")
+
+from gamrl_ray import MotifTask, OffPolicy, run_sweep
+from gamrl_ray.algorithms import ALGORITHMS
+
+class InScript(OffPolicy):
+    def train(self, training):
+        for pool, _ in self.pools(training):
+            for rows in training.minibatches(pool.weights):
+                training.descend(-training.policy(pool.batch[rows]).mean())
+
+ALGORITHMS["registered"] = InScript(lr=0.01)
+result = run_sweep(
+    MotifTask(**OPTIONS, network=Gru), sizes=[20], eval_seeds=1, num_samples=6, out="sweep",
+    algorithms=[MyLoss(weight=2.0), "registered", type("Local", (InScript,), {})],
+)
+print(result.runs.groupby("algorithm")["status"].apply(list).to_json())
+print({name: len(study.trials) for name, study in result.studies.items()})
+"""
+
+
+def test_plug_ins_reach_workers_that_lack_the_file(tmp_path):
+    (tmp_path / "elsewhere").mkdir()
+    (tmp_path / "elsewhere/mymodule.py").write_text(MODULE)
+    statuses, studies = python(
+        "-B", "-c", f"OPTIONS = {OPTIONS}\n{SCRIPT}", cwd=tmp_path
+    ).stdout.splitlines()
+    names = ["mymodule:MyLoss(weight=2.0)", "registered", "Local"]
+    assert json.loads(statuses) == {name: ["ok"] * 3 for name in names}
+    assert studies == str({f"20/{name}": 2 for name in names})
+
+
+def test_a_config_repeats_a_sweep_and_its_winner_runs_again(module, gamrl, tmp_path):
+    module()
+    settings = SMALL | {"algorithms": ["mymodule:MyLoss"], "num_samples": 3, "sampler": "qmc"}
+    settings |= {"search": ["MyLoss.weight=0.5..2", "batch_size=8,16"], "fix": ["swap_test=never"]}
+    sweep_without_ray(MotifTask(**OPTIONS), "first", **settings)
+    python(
+        "-B",
+        "-m",
+        "gamrl_ray",
+        "sweep",
+        "--config",
+        "first/config.yaml",
+        "--out",
+        "second",
+        cwd=tmp_path,
+    )
+
+    def results(folder):
+        return {key: (x[0], x[2]["kl"]) for key, x in outcomes(folder).items()}
+
+    assert results("first") == results("second")
+    winner = load_run("first").record
+    assert gamrl("train", "--from", "first", "--out", "again")[0] == 0
+    again = load_run("again").record
+    assert (again.run_id, again.metrics["kl"]) == (winner.run_id, winner.metrics["kl"])
+    words = ["--seed=7", "--weight=5", "--batch-size=4", "--max-updates=1", "--out=changed"]
+    assert gamrl("train", "--from", "first", *words)[0] == 0
+    changed = load_run("changed").record
+    assert changed.setting.params == winner.setting.params | {
+        "weight": 5,
+        "batch_size": 4,
+        "max_updates": 1,
+    }
+    assert (changed.setting.seed, changed.metrics["updates"]) == (7, 1)
+
+
+@pytest.mark.parametrize(
+    ("config", "message"),
+    [
+        ("task: motif\nsamples: 3", "unknown key 'samples'; there are task,"),
+        ("task: motif\nlength: long", "length: 'long' is not a whole number"),
+        ("task: motif\nlength: 5\nlength: 6", "length is given twice"),
+        ("task: motif\nmotif: 0101\nlength: 3", "--motif 0101 has 4 bits"),
+        ("task: motif\nsearch: {lr: [1, x]}", "--search lr=1,x"),
+        ("task: data", "needs FILE"),
+        ("num-samples: 3", "names no task"),
+        ("- motif", "not a YAML mapping"),
+        ("task: [motif", "expected ',' or ']'"),
+        ("task: data\nfile: x\nfeature: os:system\ntrust: os", "--trust os"),
+    ],
+)
+def test_a_bad_config_gets_one_line(gamrl, tmp_path, config, message):
+    (tmp_path / "sweep.yaml").write_text(config)
+    status, _, messages = gamrl(
+        "sweep", "--config", tmp_path / "sweep.yaml", "--out", tmp_path / "x"
+    )
+    assert (status, messages.count("\n")) == (2, 1) and message in messages
+
+
+def test_a_config_names_files_so_that_it_works_from_any_folder(tmp_path, monkeypatch):
+    from gamrl_ray import DataTask
+
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "x.txt").write_text("\n".join(map(str, range(100))))
+    sweep_without_ray(DataTask("x.txt", moment="ends:7=0.5"), "out", stop_after=0)
+    config = yaml.safe_load((tmp_path / "out/config.yaml").read_text())
+    assert (config["file"], config["moment"]) == (os.fspath(tmp_path / "x.txt"), ["ends:7=0.5"])
+
+
+def test_a_users_task_runs_from_the_command_line(gamrl, tmp_path):
+    words = ["tests.support.toy:ToyTask", "--label=mine", "--lr=0.007", "--out", tmp_path]
+    status, output, _ = gamrl("train", *words)
+    assert status == 0 and json.loads(output)["loss"] == json.loads(output)["base"]
