@@ -8,8 +8,8 @@ import filelock
 
 from gamrl_ray.errors import DamagedFileError, UserError, require
 from gamrl_ray.results.plan import Plan
-from gamrl_ray.results.records import RESULTS_VERSION, Record
 from gamrl_ray.results.ranking import Ranking
+from gamrl_ray.results.records import RESULTS_VERSION, Record
 from gamrl_ray.storage import read_json, write_json
 
 Say = Callable[[str], None]

@@ -5,8 +5,6 @@ A sweep stores its layout, so that tables need neither the task nor its data.
 
 from dataclasses import dataclass, field
 
-from gamrl_ray.storage import Json
-
 
 @dataclass(frozen=True)
 class Quantity:

@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass, field, replace
 
 from gamrl_ray.results.layout import Layout
-from gamrl_ray.results.records import Phase, Replicate, Setting
+from gamrl_ray.results.records import Phase, Setting
 from gamrl_ray.results.space import SearchSpace
 from gamrl_ray.storage import Json, validated
 
@@ -96,7 +96,9 @@ class Plan:
             return self.spaces[algorithm].searched(params)
         return {name: params[name] for name in self.searched[algorithm]}
 
-    def settings(self, cell: Cell, params: Json, trial: int | None, is_final: bool = False) -> list[Setting]:
+    def settings(
+        self, cell: Cell, params: Json, trial: int | None, is_final: bool = False
+    ) -> list[Setting]:
         """The runs of a numbered trial, or without a number those that evaluate `params`."""
         phase: Phase = "eval" if trial is None else "search"
         code = self.code(cell.algorithm)

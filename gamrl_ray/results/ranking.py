@@ -110,7 +110,9 @@ class Ranking:
 
     def _best_first(self, cell: Cell) -> list[int]:
         """The trials whose runs all ended well."""
-        numbers = [n for n in self.finished(cell) if all(x.status == "ok" for x in self.trial(cell, n))]
+        numbers = [
+            n for n in self.finished(cell) if all(x.status == "ok" for x in self.trial(cell, n))
+        ]
         return sorted(numbers, key=lambda number: self.loss(cell, number))
 
     def finalist_settings(self, cell: Cell) -> list[Setting]:
@@ -159,10 +161,14 @@ class Ranking:
             return []
         winner = self.winner(cell)
         is_winner = winner and space.implied | winner.params == space.implied | space.defaults
-        return self.plan.settings(cell, winner.params if winner and is_winner else space.defaults, None)
+        return self.plan.settings(
+            cell, winner.params if winner and is_winner else space.defaults, None
+        )
 
     def search_runs(self, cell: Cell) -> list[Record]:
-        return [run for number in range(self.plan.budgets[cell]) for run in self.trial(cell, number)]
+        return [
+            run for number in range(self.plan.budgets[cell]) for run in self.trial(cell, number)
+        ]
 
     def evaluation_runs(self, cell: Cell) -> list[Record]:
         return self._recorded(self.winner_settings(cell))

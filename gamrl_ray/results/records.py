@@ -1,11 +1,10 @@
 """A run's setting and its record: the truth that searches, tables and W&B are derived from."""
 
 import math
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from gamrl_ray.errors import DamagedFileError
 from gamrl_ray.storage import Json, digest, read_json, validated, write_json
 
 # Raise this when a change to the code alters results, and list the change in docs/formats.md.
@@ -31,7 +30,9 @@ class Replicate:
     prior: tuple[tuple[str, Any], ...] = ()
 
     def key(self, task_id: str) -> str:
-        return digest([ID_SCHEME, task_id, self.size, self.seed, self.variant, self.phase, *self.prior])
+        return digest(
+            [ID_SCHEME, task_id, self.size, self.seed, self.variant, self.phase, *self.prior]
+        )
 
 
 @dataclass(frozen=True)

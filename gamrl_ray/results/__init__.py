@@ -1,0 +1,1 @@
+"""What a sweep stores: its plan, its records, and their ranking. Nothing here runs."""

@@ -1,0 +1,56 @@
+"""One algorithm's search space, as a plan stores it."""
+
+from dataclasses import dataclass, field
+
+from gamrl_ray.options import Conditions, Space
+from gamrl_ray.storage import Json
+
+
+@dataclass(frozen=True)
+class SearchSpace:
+    dimensions: Space
+    # The algorithm's settings, with what the user has fixed.
+    defaults: Json
+    # The task's own settings, which a run has unless its `params` say otherwise.
+    implied: Json = field(default_factory=dict)
+    # The dimensions that the user gave. The others admit their default, even outside their range.
+    bounded: list[str] = field(default_factory=list)
+    unused_when: Conditions = field(default_factory=dict)
+    # Of the user's code: now, and when a sweep of format 1 was first carried on.
+    fingerprint: str | None = None
+    format_1_fingerprint: str | None = None
+
+    @property
+    def code(self) -> str | None:
+        """What a run's setting holds. Those of format 1 hold none."""
+        return None if self.fingerprint == self.format_1_fingerprint else self.fingerprint
+
+    def _effective(self, params: Json) -> Json:
+        """All that a run has, less the settings that have no effect beside the others."""
+        values = self.implied | params
+        return {
+            name: value
+            for name, value in values.items()
+            if not any(values.get(x) in idle for x, idle in self.unused_when.get(name, {}).items())
+        }
+
+    def searched(self, params: Json) -> Json:
+        values = self._effective(params)
+        return {name: values[name] for name in self.dimensions if name in values}
+
+    def setting(self, suggested: Json) -> Json:
+        """A trial's `params`. A setting that has no effect keeps its default."""
+        effective = self._effective(self.defaults | suggested)
+        return self.defaults | {name: x for name, x in suggested.items() if name in effective}
+
+    def holds(self, params: Json) -> bool:
+        """Whether a recorded trial could have come from this space."""
+        values, usual = self._effective(params), self.implied | self.defaults
+        # A setting that follows another's unless it is given has no implied value.
+        if (self.defaults.keys() | set(self.bounded)) - self.implied.keys() - params.keys():
+            return False
+        return all(
+            (name in self.dimensions and value in self.dimensions[name])
+            or (name not in self.bounded and name in usual and value == usual[name])
+            for name, value in values.items()
+        )
