@@ -7,6 +7,7 @@ import torch
 
 from gamrl_ray.algorithms import ALGORITHMS
 from gamrl_ray.algorithms.f_dpg import FDpg
+from gamrl_ray.models.policy import pick
 from gamrl_ray.training.loop import Training
 from gamrl_ray.training.loss import LossState, Minibatch
 from gamrl_ray.training.problem import Problem
@@ -92,6 +93,24 @@ def test_f_dpgs_baseline_is_the_mean_reward_of_earlier_batches():
     assert loss.item() == pytest.approx(
         (PI * (LOG_PI - LOG_P + 1 + expected) * LOG_PI).mean().item(), rel=1e-3
     )
+
+
+def test_on_policy_weights_average_to_one_over_many_batches():
+    algorithm, samples = ALGORITHMS["reinforce"], replace(SAMPLES, log_energy=0 * LOG_P + 5)
+    state, scores = algorithm.initial_state(POLICY), POLICY.score(SPACE)
+    for _ in range(10):
+        algorithm.observe(samples, scores, state)
+    assert algorithm.loss(samples, scores, state).item() == pytest.approx(-LOG_PI.mean().item())
+
+
+def test_the_critics_gradient_is_that_of_its_poisson_loss():
+    algorithm, state = ALGORITHMS["dpg_actor_critic"], LossState(critic=CRITIC)
+    rows = (SAMPLES[row] for row in torch.arange(len(SPACE))[:, None])
+    found = SOURCE @ torch.stack([algorithm.loss(x, POLICY.score(x.batch), state) for x in rows])
+    inputs, targets, counted = SPACE.teacher_forcing()
+    log_value = pick(CRITIC.logits(inputs), targets)
+    poisson = (counted * (LOG_Q.exp() * log_value.exp() - P * log_value)).sum()
+    assert_same_gradient(gradient(found, CRITIC), gradient(poisson, CRITIC))
 
 
 def test_the_actor_has_dpgs_gradient_whatever_the_critic_says():

@@ -1,10 +1,12 @@
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 
 from gamrl_ray.energy.fitting import GamFitter
 from gamrl_ray.energy.gam import Gam
+from gamrl_ray.energy.moments import Tally
 from gamrl_ray.errors import UserError
 from gamrl_ray.features.specs import Feature, measure_all, parse_feature
 from gamrl_ray.models.networks.lstm import Lstm
@@ -95,3 +97,9 @@ def test_validation_data_tames_a_feature_that_is_constant_by_chance(generator):
     careful = replace(plain, ridge_data=PRIOR.sample(200, generator))
     assert plain.fit(PRIOR, generator).gam.weights[0] > 8
     assert careful.fit(PRIOR, generator).gam.weights[0] < 0.5
+
+
+def test_a_tally_has_the_effective_size_and_z_of_its_samples():
+    tally = Tally.empty(1).extended(np.array([[0.0], [1.0], [0.0]]), draws=6)
+    weights = np.log([2.0])
+    assert (tally.ess(weights), tally.log_z(weights)) == pytest.approx((16 / 6, np.log(4 / 6)))

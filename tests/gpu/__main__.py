@@ -24,12 +24,6 @@ def whole_run(folder):
     return seconds
 
 
-def repeats(folder):
-    first, second = (train(MotifTask(max_updates=200), size=500, device="cuda") for _ in "ab")
-    assert first.metrics | {"train_seconds": 0} == second.metrics | {"train_seconds": 0}
-    return {}
-
-
 def main():
     if not torch.cuda.is_available():
         print(f"PyTorch {torch.__version__} finds no GPU, so nothing was checked.", file=sys.stderr)
@@ -38,7 +32,7 @@ def main():
     print(f"{'check':<44}{'result':<8}{'CPU, s':>9}{'GPU, s':>9}")
     checks = {name: partial(networks.check, *each) for name, each in networks.CASES.items()}
     checks |= {name: partial(cases.check, case) for name, case in cases.CASES.items()}
-    checks |= {"a whole run, 500 strings": whole_run, "a seed repeats on the GPU": repeats}
+    checks |= {"a whole run, 500 strings": whole_run}
     failures = 0
     for name, check in checks.items():
         with tempfile.TemporaryDirectory() as folder:

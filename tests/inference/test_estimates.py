@@ -89,8 +89,10 @@ def test_the_validation_sample_is_of_p_and_shares_no_draw_with_the_reference(gen
 
 def test_a_policys_figures_agree_with_enumeration(generator):
     reference = Reference.draw(energy, NOISE, 5000, 10**6, generator, 0)
-    evaluation = Evaluation(Problem(energy, NOISE, NOISE, None), reference)
+    evaluation = Evaluation(Problem(energy, NOISE, NOISE, None), reference, data=SPACE[:3])
     metrics, warnings = assess_policy(evaluation, POLICY, generator)
+    assert metrics["copied"] == pytest.approx(float(PI[:3].sum()), abs=0.02)
+    assert 5000 * metrics["distinct"] == pytest.approx(float((1 - (1 - PI) ** 5000).sum()), abs=10)
     assert metrics["kl"] == pytest.approx(kl(P, PI), rel=0.05)
     assert metrics["kl_from_prior"] == pytest.approx(kl(PI, NOISE.log_prob(SPACE).exp()), rel=0.05)
     assert float(warnings[0].partition("%")[0]) == pytest.approx(100 * PI[P == 0].sum(), abs=2)

@@ -14,11 +14,13 @@ from gamrl_ray.features.specs import measure_all
 from gamrl_ray.models.translator import Translator
 from gamrl_ray.sequences.batch import Batch, Context
 from gamrl_ray.tasks.bleu.conditional_gam import conditional_features, fit_weights
-from gamrl_ray.tasks.bleu.fine_tuning import SAMPLES, SOURCES
+from gamrl_ray.tasks.bleu.fine_tuning import SAMPLES, SOURCES, Curves
 from gamrl_ray.tasks.bleu.numbers import english, french
 from gamrl_ray.tasks.bleu.scores import Bleu
 from gamrl_ray.tasks.bleu.subwords import Subwords
+from gamrl_ray.tasks.bleu.translation import TextModel
 from gamrl_ray.training.loss import Minibatch
+from gamrl_ray.training.problem import Problem
 from tests.support.enumeration import (
     assert_same_gradient,
     every_sequence,
@@ -43,14 +45,14 @@ def log_probs(network, source=0):
     return network(Batch(SPACE.tokens, given(source, len(SPACE))))
 
 
-def weights_of(name, reward, log_weights=None):
+def weights_of(name, reward, log_energy=None, log_policy=0.0):
     """From `[context, sample]`, with a value function of 0.7."""
     contexts, samples = reward.shape
     batch = Batch(
         torch.zeros(reward.numel(), 0), Context.each(Batch(torch.zeros(contexts, 0)), samples)
     )
-    log_energy = (reward if log_weights is None else log_weights).flatten()
-    scores = SimpleNamespace(sequences=0.0, summaries=torch.zeros(contexts, 1))
+    log_energy = (reward if log_energy is None else log_energy).flatten()
+    scores = SimpleNamespace(sequences=log_policy, summaries=torch.zeros(contexts, 1))
     state = SimpleNamespace(value=lambda summaries: summaries + 0.7)
     minibatch = Minibatch(batch, reward=reward.flatten(), log_energy=log_energy)
     return ALGORITHMS[name].weights(minibatch, scores, state).view(reward.shape)
@@ -90,6 +92,12 @@ def test_no_baseline_changes_the_expected_gradient(name):
     assert_same_gradient(gradient(expected, network), gradient(log_policy.exp() @ REWARD, network))
 
 
+def test_each_baseline_has_its_value():
+    reward = torch.tensor([[0.0, 0.3, 0.9]])
+    assert weights_of("reinforce_loo", reward)[0].tolist() == pytest.approx([-0.6, -0.15, 0.75])
+    assert weights_of("reinforce_value", reward)[0].tolist() == pytest.approx([-0.7, -0.4, 0.2])
+
+
 def test_the_entropy_bonus_has_the_entropys_gradient():
     network = translator()
     algorithm, log_policy = replace(ALGORITHMS["reinforce"], entropy_bonus=1.0), log_probs(network)
@@ -125,7 +133,7 @@ def conditional_dpg_gain(log_policy, log_energy, contexts, generator):
     drawn = torch.multinomial(chances, contexts * SAMPLES, True, generator=generator)
     drawn = drawn.view(contexts, SAMPLES)
     weights = weights_of(
-        "dpg_conditional", REWARD[drawn], (log_energy - log_policy.detach())[drawn]
+        "dpg_conditional", REWARD[drawn], log_energy[drawn], log_policy.detach()[drawn].flatten()
     )
     return (weights * log_policy[drawn]).mean()
 
@@ -149,6 +157,30 @@ def test_from_afar_conditional_dpg_still_ends_at_p(generator):
         conditional_dpg_gain(logits.log_softmax(0), log_energy, SOURCES, generator).backward()
         optimiser.step()
     assert total_variation(logits.detach().softmax(0), log_energy.softmax(0)) < 0.002
+
+
+def test_the_reported_entropy_and_cross_entropy_agree_with_enumeration(generator):
+    network = translator()
+    subwords = SimpleNamespace(encode=lambda texts: Batch.of([[*map(int, x)] for x in texts]))
+    model, log_policy = TextModel(network, subwords), log_probs(network).detach()
+    entropy = float(-log_policy.exp() @ log_policy)
+    assert model.entropy([("0", "")] * 4000, generator) == pytest.approx(entropy, rel=0.03)
+    assert model.cross_entropy([("0", "1")]) == pytest.approx(-float(log_policy[2]) / 2, abs=1e-5)
+
+
+def test_the_reported_gradient_variance_agrees_with_enumeration(generator):
+    network, algorithm = translator(), ALGORITHMS["reinforce"]
+    log_policy = log_probs(network)
+    chances = log_policy.detach().exp()
+    rewards = SPACE.lengths.float()
+    each = torch.stack([gradient(x, network) for x in rewards * log_policy])
+    variance = float(chances @ (each - chances @ each).square().sum(1)) / 50
+    problem = Problem(
+        None, network, network, None, contexts=lambda _: given(0, 50), reward=lambda x: x.lengths
+    )
+    state = SimpleNamespace(policy=network, loss=None)
+    found = Curves(problem, print, algorithm, print).gradient_variance(state, 300, generator)
+    assert found["gradient_variance"] == pytest.approx(variance, rel=0.15)
 
 
 def test_conditional_dpg_skips_a_context_without_mass():

@@ -79,6 +79,13 @@ def test_conditional_dpg_moves_a_feature_as_its_weight_says(pretrained):
     assert metrics["moment_policy:length_ratio"] < metrics["moment_prior:length_ratio"] - 0.1
 
 
+def test_the_gams_moments_are_nearer_the_datas_than_the_priors_are(corpus):
+    task = BleuTask(corpus, hidden=16, subwords=200, pretrain_updates=20, feature="length_ratio")
+    metrics = task.prepare(REPLICATE, CPU).info["metrics"]
+    prior, gam, data = (metrics[f"moment_{x}:length_ratio"] for x in ("prior", "ebm", "data"))
+    assert abs(gam - data) < abs(prior - data) / 2
+
+
 def test_the_entropy_bonus_raises_the_entropy(pretrained):
     task, prepared = pretrained
     algorithm = replace(ALGORITHMS["reinforce_loo"], lr=2e-3, entropy_bonus=1.0)
