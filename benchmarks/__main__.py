@@ -6,7 +6,7 @@ from importlib import import_module
 
 import torch
 
-NAMES = ("sampling", "scaling", "convergence", "overhead", "slots", "memory")
+NAMES = ("sampling", "scaling", "convergence", "overhead", "slots", "samplers", "memory")
 
 if unknown := set(sys.argv[1:]) - set(NAMES):
     sys.exit(f"unknown benchmark {unknown.pop()!r}: there are {', '.join(NAMES)}")
