@@ -17,6 +17,7 @@ MOVED = {
     "energy.reference": "inference.reference",
     "folder": "results.folder",
     "layout": "results.layout",
+    "models.descent": "models.optimiser",
     "plan": "results.plan",
     "records": "results.records",
     "tasks.assessment": "evaluation.metrics",
@@ -26,7 +27,7 @@ MOVED = {
     "tasks.stored_energy": "evaluation.stored",
     "trained": "runs.trained",
 }
-RENAMED = {"Study": "Evaluation"}
+RENAMED = {"Study": "Evaluation", "Descent": "Optimiser"}
 
 
 def lookup(old: str, name: str) -> Any:

@@ -10,6 +10,7 @@ from statistics import fmean
 from gamrl_ray.errors import require
 from gamrl_ray.results.plan import Cell, Plan
 from gamrl_ray.results.records import Record, Setting
+from gamrl_ray.results.space import SearchSpace
 from gamrl_ray.storage import Json, digest
 
 
@@ -43,6 +44,7 @@ class Ranking:
         # One number can have had several settings: under other spaces, or in a retry of format 1.
         self._attempts: dict[tuple[Cell, int], dict[str, _Attempt]] = defaultdict(dict)
         self._search: dict[tuple[Cell, int], _Attempt] = {}
+        self._places: dict[tuple[Cell, str], tuple[Cell, int]] = {}
         self._evaluations: dict[str, Record] = {}
         for record in records:
             self.add(record)
@@ -60,6 +62,21 @@ class Ranking:
             attempt = attempts.setdefault(digest(setting.params), _Attempt(setting.params))
             attempt.runs[setting.seed, setting.variant] = record
             self._search[place] = max(attempts.values(), key=_Attempt.rank)
+            if space and self.plan.sampler == "grid":
+                point = place[0], digest(space.searched(setting.params))
+                if self._places.setdefault(point, place) != place or len(attempts) > 1:
+                    self._drop_repeats(place[0], space)
+
+    def _drop_repeats(self, cell: Cell, space: SearchSpace) -> None:
+        """A grid that was narrowed and widened again can have one point under two numbers."""
+        taken = set()
+        for place in sorted((x for x in self._attempts if x[0] == cell), key=lambda x: x[1]):
+            self._search.pop(place, None)
+            for attempt in sorted(self._attempts[place].values(), key=_Attempt.rank, reverse=True):
+                if (point := digest(space.searched(attempt.params))) not in taken:
+                    self._search[place] = attempt
+                    taken.add(point)
+                    break
 
     def forget_failures(self) -> None:
         """Count failed runs as not run. Their settings stay, so a retry replaces their records."""

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from gamrl_ray.options import Conditions, Space
+from gamrl_ray.options import Choice, Conditions, Space
 from gamrl_ray.storage import Json
 
 
@@ -24,6 +24,11 @@ class SearchSpace:
     def code(self) -> str | None:
         """What a run's setting holds. Those of format 1 hold none."""
         return None if self.fingerprint == self.format_1_fingerprint else self.fingerprint
+
+    def choices(self) -> list[Json]:
+        """The defaults, and then each value of each choice."""
+        chosen = {k: v.values for k, v in self.dimensions.items() if isinstance(v, Choice)}
+        return [self.defaults, *({name: x} for name, values in chosen.items() for x in values)]
 
     def _effective(self, params: Json) -> Json:
         """All that a run has, less the settings that have no effect beside the others."""

@@ -78,7 +78,7 @@ def run_setting(
 
     started = time.perf_counter()
     try:
-        outcome = task.with_settings(setting.params).run(
+        outcome = task.with_settings(task.share_of(setting.algorithm, setting.params)).run(
             prepared, task.replicate_of(setting), algorithm, report, device
         )
         record.metrics, model = finite(outcome.metrics), outcome.model
@@ -121,7 +121,7 @@ def run_alone(
     config = task.configured(name, size, params)
     require(len(variants) == 1, f"a single run takes one of {', '.join(variants)}; sweep several")
     setting = Setting(size, name, seed, asdict(config) | params, variants[0])
-    setting = replace(setting, code=task.fingerprint(name))
+    setting = replace(setting, code=task.fingerprint(name, [params]))
     if out is not None:
         out = Path(out).expanduser()
         _check_destination(out, task, setting)

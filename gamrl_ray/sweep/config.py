@@ -102,7 +102,8 @@ def write_config(path: Path, task: Task, plan: Plan) -> None:
     is_ours = TASKS.get(task.name, [""])[0] == f"{kind.__module__}:{kind.__name__}"
     config: Json = {"task": task.name if is_ours else name_of(kind)}
     for each in fields(task):
-        if "help" in each.metadata and (value := getattr(task, each.name)) not in (None, ()):
+        value = getattr(task, each.name)
+        if "help" in each.metadata and value is not None and (value != () or each.default != ()):
             config[each.name] = _plain(
                 value, "Path" in str(each.type) or each.metadata["positional"]
             )

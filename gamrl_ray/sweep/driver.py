@@ -47,7 +47,13 @@ def run_sweep(task: Task, config: str | Path | None = None, **settings: Any) -> 
         if stored:
             _begin(plan, scheduler, tracker)
         if not stored or not scheduler.is_finished:
-            plug_ins = plug_in_modules(*task.classes(*filter(task.has_adopted, plan.algorithms)))
+            plug_ins = plug_in_modules(
+                *(
+                    kind
+                    for name in filter(task.has_adopted, plan.algorithms)
+                    for kind in task.classes_under(name, plan.spaces[name].choices())
+                )
+            )
             with ray_session(address, top_level([*task.user_modules(), *plug_ins])):
                 capacity = Capacity(asked.gpus_per_trial, task.uses_gpu)
                 if not stored:

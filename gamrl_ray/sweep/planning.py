@@ -145,8 +145,11 @@ def _budgets(
 ) -> dict[Cell, int]:
     require((total or 0) <= MAX_TRIALS, f"--num-samples is past the limit of {MAX_TRIALS:,}")
     if stored:
-        usual = max(stored.budgets.values())
-        budgets = {cell: stored.budgets.get(cell, usual) for cell in cells}
+        usual = max(*stored.budgets.values(), stored.num_samples // len(stored.budgets))
+        # With nothing to search, a cell's budget was cut to one trial.
+        cut = [name for name, space in stored.spaces.items() if not space.dimensions]
+        kept = {cell: n for cell, n in stored.budgets.items() if cell.algorithm not in cut}
+        budgets = {cell: kept.get(cell, usual) for cell in cells}
         if added := len(budgets.keys() - stored.budgets.keys()):
             say(f"Adding {added} cell(s), each with the others' budget of {usual} trials")
     else:

@@ -16,6 +16,7 @@ from gamrl_ray.storage import Bundle
 from gamrl_ray.sweep.pruning import PruningThreshold, threshold_for
 from gamrl_ray.sweep.search import CellSearch
 from gamrl_ray.tasks.base import Task
+from gamrl_ray.user_code.fingerprints import plug_in_fingerprint
 
 # A lost worker is seldom the trial's fault, so it has more attempts than one that raises.
 MOST_LOSSES = 6
@@ -56,7 +57,7 @@ class Scheduler:
         self.listeners: list[Callable[[Record], None]] = []
         # Earlier trials go first, in all cells alike, since later ones wait for them.
         self._ready: list[tuple[float, int, Job]] = []
-        self._arrivals, self._task_code = count(), task.fingerprint() or ""
+        self._arrivals, self._keys = count(), dict[Replicate, str]()
         self._searches: dict[Cell, CellSearch] = {}
         # By cell: how many of its first trials have finished.
         self._finished: Counter[Cell] = Counter()
@@ -120,7 +121,10 @@ class Scheduler:
             del self._waiting[job.replicate]
 
     def cache_key(self, replicate: Replicate) -> str:
-        return replicate.key(self.plan.task_id + self._task_code)
+        if replicate not in self._keys:
+            code = plug_in_fingerprint(*self.task.with_settings(dict(replicate.prior)).classes())
+            self._keys[replicate] = replicate.key(self.plan.task_id + (code or ""))
+        return self._keys[replicate]
 
     def _advance(self, cell: Cell) -> None:
         """Open each trial whose horizon has finished; then the finalists; then the evaluation."""

@@ -67,6 +67,11 @@ def _space(
 ) -> SearchSpace:
     config, hints = task.algorithm(algorithm), _hints(task, algorithm)
     dimensions: Space = dict(task.space(algorithm))
+    unused_when = config.unused_when()
+    for name in [*dimensions, *unused_when, *(x for each in unused_when.values() for x in each)]:
+        require(
+            name in hints, f"{algorithm} names the setting {name!r}, but has {', '.join(hints)}"
+        )
     chosen: dict[str, _Request] = {}
     # What is said of one algorithm overrides what is said of all.
     for request in sorted(requests, key=lambda each: each.is_for_one):
@@ -84,6 +89,7 @@ def _space(
                 task.configured(algorithm, size, {name: value})
             require(
                 name not in task.prior_settings()
+                or name in vars(config)
                 or task.layout().objective.metric == "ce_validation"
                 or (len(values) == 1 and not request.is_for_one),
                 f"{name} changes the prior, so trials would aim at different targets. It can vary "
@@ -96,19 +102,18 @@ def _space(
             fixed[name] = values[0]
             del dimensions[name]
     implied = {k: v for k, v in task.settings().items() if k not in task.derived_settings()}
-    space = SearchSpace({}, asdict(config) | fixed, implied, [], config.unused_when())
+    space = SearchSpace({}, asdict(config) | fixed, implied, [], unused_when)
     dimensions = {name: x for name, x in dimensions.items() if _can_matter(name, space, dimensions)}
     if is_grid:
         dimensions = {name: _as_choice(each) for name, each in dimensions.items()}
     bounded = [name for name in dimensions if name in chosen or is_grid]
-    return replace(
-        space, dimensions=dimensions, bounded=bounded, fingerprint=task.fingerprint(algorithm)
-    )
+    space = replace(space, dimensions=dimensions, bounded=bounded)
+    return replace(space, fingerprint=task.fingerprint(algorithm, space.choices()))
 
 
 def _can_matter(name: str, space: SearchSpace, dimensions: Space) -> bool:
     for other, idle in space.unused_when.get(name, {}).items():
-        dimension = dimensions.get(other, Choice((space.defaults[other],)))
+        dimension = dimensions.get(other, Choice(((space.implied | space.defaults).get(other, 0),)))
         if isinstance(dimension, Choice) and all(value in idle for value in dimension.values):
             return False
     return True

@@ -2,7 +2,7 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from types import ModuleType
@@ -125,18 +125,29 @@ class Task(ABC):
         changed.__post_init__()
         return changed
 
+    def share_of(self, algorithm: str, params: Json) -> Json:
+        """Those that are the task's. A name that the algorithm has too is the algorithm's."""
+        names = self.settings().keys() - vars(self.algorithm(algorithm)).keys()
+        return {name: value for name, value in params.items() if name in names}
+
     def replicate_of(self, setting: Setting) -> Replicate:
         """Runs share a preparation unless their settings change the prior."""
-        own, names = self.settings(), sorted(setting.params.keys() & self.prior_settings())
-        prior = tuple((x, setting.params[x]) for x in names if setting.params[x] != own[x])
+        own, given = self.settings(), self.share_of(setting.algorithm, setting.params)
+        names = sorted(given.keys() & self.prior_settings())
+        prior = tuple((name, given[name]) for name in names if given[name] != own[name])
         return replace(setting.replicate, prior=prior)
 
     def classes(self, *algorithms: str) -> list[type]:
         """Those whose code the preparation runs, and these algorithms. Any may be the user's."""
         return [type(self), *(type(self.algorithm(name)) for name in algorithms)]
 
-    def fingerprint(self, *algorithms: str) -> str | None:
-        return plug_in_fingerprint(*self.classes(*algorithms))
+    def classes_under(self, algorithm: str, settings: Iterable[Json]) -> list[type]:
+        """Also those that any of these settings name, such as another network."""
+        tasks = [self, *(self.with_settings(self.share_of(algorithm, x)) for x in settings)]
+        return list(dict.fromkeys(kind for task in tasks for kind in task.classes(algorithm)))
+
+    def fingerprint(self, algorithm: str, settings: Iterable[Json] = ()) -> str | None:
+        return plug_in_fingerprint(*self.classes_under(algorithm, settings))
 
     def identity(self) -> Json:
         """Everything that results depend on: contents and fingerprints, not paths and names."""
@@ -174,7 +185,7 @@ class Task(ABC):
             )
         require(size >= 1, f"a size must be at least 1, not {size}")
         config = replace(default, **{k: v for k, v in params.items() if k in vars(default)})
-        self.with_settings(params).check(size, config)
+        self.with_settings(self.share_of(algorithm, params)).check(size, config)
         return config
 
 

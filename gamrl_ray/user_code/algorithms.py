@@ -50,6 +50,8 @@ def _named(spec: str, known: Mapping[str, Tunable]) -> Tunable:
         return default
     try:
         call: Any = ast.parse(f"f({arguments}", mode="eval").body
+        if call.args:
+            raise ValueError("give each setting by name, as in lr=0.01")
         return replace(
             default, **{each.arg: ast.literal_eval(each.value) for each in call.keywords}
         )

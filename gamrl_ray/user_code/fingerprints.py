@@ -4,6 +4,7 @@ import dis
 import functools
 import importlib.util
 import inspect
+import logging
 import sys
 import sysconfig
 from collections.abc import Iterable, Iterator
@@ -143,18 +144,37 @@ class _PlugInWalk(_Walk):
             return [value.fget if isinstance(value, property) else value.func]
         # By name, so that changing a base class or an imported function counts.
         name = value.__name__ if isinstance(value, ModuleType) else None
-        return [*super()._parts(value), getattr(value, "__qualname__", name)]
+        parts = [*super()._parts(value), getattr(value, "__qualname__", name)]
+        is_opaque = hasattr(value, "__dict__") and all(part is None for part in parts)
+        return self._library_parts(value) if is_opaque else parts
+
+    def _library_parts(self, value: object) -> list[object]:
+        """A library's object, such as a loss module or a namespace of settings."""
+        if isinstance(value, logging.Logger):
+            return []
+        members = vars(value).items()
+        plain = str, int, float, list, tuple, dict, type(value)
+        public = {k: v for k, v in members if not k.startswith("_") and isinstance(v, plain)}
+        return [type(value).__qualname__, public]
 
     def _function_parts(self, function: FunctionType) -> Iterator[object]:
         yield from super()._function_parts(function)
+        names = list(dict.fromkeys(_names(function.__code__)))
+        # Through dotted names, such as package.module.helper.
+        reached = [function.__globals__.get(name) for name in names]
         for each in dis.get_instructions(function):
             top = each.opname == "IMPORT_NAME" and each.argval.partition(".")[0]
             spec = top and importlib.util.find_spec(top)
             if spec and spec.has_location and not str(spec.origin).startswith(_INSTALLED):
-                module = importlib.import_module(each.argval)
-                if self._is_own(module):
-                    self.modules[module.__name__] = module
-                    yield [vars(module).get(name) for name in _names(function.__code__)]
+                reached.append(importlib.import_module(each.argval))
+        seen = set()
+        for module in reached:
+            if isinstance(module, ModuleType) and self._is_own(module) and module not in seen:
+                seen.add(module)
+                self.modules[module.__name__] = module
+                members = [vars(module).get(name) for name in names]
+                reached += members
+                yield members
 
 
 def is_plug_in(kind: type) -> bool:

@@ -11,7 +11,7 @@ from gamrl_ray.models import devices
 from gamrl_ray.models.devices import CPU_BATCHING, GPU_BATCHING
 from gamrl_ray.models.likelihood import fit_as_published, fit_to_convergence
 from gamrl_ray.models.network import Architecture
-from gamrl_ray.models.networks import NETWORKS, network_class, restore_network
+from gamrl_ray.models.networks import NETWORKS, register_network, restore_network
 from gamrl_ray.models.sampler import EvenMixture, cross_entropy
 from gamrl_ray.sequences.batch import Batch
 from gamrl_ray.storage import Bundle
@@ -32,7 +32,7 @@ SHAPES = [(2, 7, SMALL), (3, 4, PAPER_LIKE), (40, 2, SMALL), (1, 5, SMALL)]
 
 @pytest.fixture(params=NETWORKS)
 def kind(request):
-    return network_class(request.param)
+    return register_network(request.param)
 
 
 @pytest.fixture(params=SHAPES, ids=["compact", "two layers", "many symbols", "one symbol"])

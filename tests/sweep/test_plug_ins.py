@@ -28,6 +28,7 @@ from torch import nn
 from gamrl_ray import Network, OffPolicy, option
 
 SCALE = 1.0
+SQUASH = nn.Softplus(beta=1.0)
 
 
 def gap(samples, scores):
@@ -45,7 +46,7 @@ class MyLoss(OffPolicy):
         return 2 * self.weight
 
     def loss(self, samples, scores, state):
-        return SCALE * self._factor * gap(samples, scores).var()
+        return SCALE * self._factor * gap(samples, scores).var() + SQUASH(scores.sequences[0] * 0)
 
 
 class Gru(Network):
@@ -91,6 +92,8 @@ def python(*arguments, cwd):
         (".var()", ".std()", True),
         ("SCALE = 1.0", "SCALE = 2.0", True),
         ("sequences - samples", "sequences + samples", True),
+        ("beta=1.0", "beta=2.0", True),
+        ("nn.Softplus(beta=1.0)", "nn.Tanh()", True),
         ("2 * self", "3 * self", True),
         ("option(1.0", "option(2.0", True),
         ("import Network, OffPolicy,", "import Network, OnPolicy as OffPolicy,", True),
@@ -122,9 +125,52 @@ def test_an_edit_makes_only_that_methods_runs_stale(module, tmp_path):
     assert SweepFolder(out).ranking(print).runs() == before
 
 
+def test_the_fingerprint_follows_a_dotted_name(module, tmp_path, monkeypatch):
+    (tmp_path / "mypackage").mkdir()
+    (tmp_path / "mypackage/__init__.py").touch()
+    (tmp_path / "mypackage/helpers.py").write_text("SCALE = 1.0")
+    loss = module("import Literal", "import Literal\nimport mypackage.helpers")
+    exec("def gap(*_): return mypackage.helpers.SCALE", vars(loss))
+    before = plug_in_fingerprint(loss.MyLoss)
+    monkeypatch.setattr(loss.mypackage.helpers, "SCALE", 2.0)
+    assert plug_in_fingerprint(loss.MyLoss) != before
+
+
+@pytest.mark.parametrize(
+    "space",
+    [
+        {"fix": ["network=mymodule:Gru"]},
+        {"search": ["network=lstm,mymodule:Gru"], "sampler": "grid", "fix": ["lr=0.01"]},
+    ],
+)
+def test_an_edit_of_a_network_that_the_space_names_is_seen(module, tmp_path, space):
+    settings = SMALL | space | {"algorithms": ["dpg_on"], "num_samples": 2}
+    module()
+    sweep_without_ray(MotifTask(**OPTIONS), tmp_path / "out", **settings)
+    cached = set(tmp_path.glob("out/cache/*"))
+    module("nn.GRU", "nn.RNN")
+    assert len(sweep_without_ray(MotifTask(**OPTIONS), tmp_path / "out", **settings)) == 3
+    assert set(tmp_path.glob("out/cache/*")) > cached
+
+
+def test_an_algorithms_field_is_not_the_tasks_setting_of_that_name(module):
+    loss = module("    style:", "    hidden: int = 4\n    max_updates: int = 1\n    style:").MyLoss
+    own, usual = (train(MotifTask(**OPTIONS), size=20, algorithm=x) for x in (loss, "dpg_off"))
+    assert (own.metrics["ce_prior"], own.metrics["updates"]) == (usual.metrics["ce_prior"], 3)
+
+
+def test_a_misspelt_space_or_an_unnamed_setting_is_refused(module, tmp_path):
+    loss = module(
+        "    @property", "    def space(self): return {'wait': None}\n    @property"
+    ).MyLoss
+    for algorithm, message in {loss: "names the setting 'wait'", "dpg_off(0.1)": "by name"}.items():
+        with pytest.raises(UserError, match=message):
+            sweep_without_ray(MotifTask(**OPTIONS), tmp_path / "out", algorithms=[algorithm])
+
+
 def test_a_released_sweep_of_a_users_task_keeps_its_runs_until_an_edit(tmp_path, monkeypatch):
     with monkeypatch.context() as released:
-        released.setattr(ToyTask.__base__, "fingerprint", lambda self, *algorithms: None)
+        released.setattr(ToyTask.__base__, "fingerprint", lambda self, *arguments: None)
         sweep_without_ray(ToyTask(), tmp_path, num_samples=4)
     plan = json.loads((tmp_path / "sweep.json").read_text())
     (tmp_path / "sweep.json").write_text(json.dumps(plan | {"spaces": {}, "sliding": False}))

@@ -11,6 +11,7 @@ from gamrl_ray.options import Choice, Range
 from gamrl_ray.report.result_tables import Results
 from gamrl_ray.results.folder import SweepFolder
 from gamrl_ray.results.plan import Cell
+from gamrl_ray.sweep.config import parse_config, read_config, write_config
 from gamrl_ray.sweep.planning import make_plan
 from gamrl_ray.sweep.settings import SweepSettings
 from tests.support.enumeration import BITS
@@ -113,6 +114,28 @@ def test_a_grid_runs_each_point_once_and_only_the_new_ones_when_widened(tmp_path
     ran = sweep_without_ray(ToyTask(), tmp_path, search=["lr=0.005,0.007,0.009"])
     assert sorted(x.params["lr"] for x in ran if x.phase == "search") == [0.007, 0.009]
     assert sorted(x.params["lr"] for x in trials(tmp_path)) == [0.005, 0.007, 0.009]
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_grid_that_is_narrowed_and_widened_again_has_each_point_once(tmp_path, seed):
+    for values in ("0.1,0.2,0.3", "0.1,0.3", "0.2,0.4", "0.1,0.2,0.3"):
+        settings = ONE | {"search": [f"lr={values}"], "sampler": "grid", "search_seed": seed}
+        sweep_without_ray(ToyTask(), tmp_path, **settings)
+        assert ",".join(sorted(str(x.params["lr"]) for x in trials(tmp_path))) == values
+
+
+def test_a_budget_that_was_cut_to_one_trial_comes_back(tmp_path):
+    sweep_without_ray(ToyTask(), tmp_path, fix=["lr=0.01"], num_samples=6, **ONE)
+    sweep_without_ray(ToyTask(), tmp_path, search=["lr=1e-3..1e-1"])
+    assert len(trials(tmp_path)) == 6
+
+
+def test_a_config_keeps_an_option_that_was_emptied(tmp_path):
+    task, path = MotifTask("smoke", feature=()), tmp_path / "config.yaml"
+    write_config(path, task, make_plan(task, SweepSettings(), None, print))
+    assert parse_config({"feature": read_config(path)["feature"]}, path, MotifTask) == {
+        "feature": ()
+    }
 
 
 def test_with_everything_fixed_there_is_one_trial(tmp_path):
