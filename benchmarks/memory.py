@@ -15,17 +15,19 @@ from benchmarks.measuring import show
 from gamrl_ray import DataTask, train
 from gamrl_ray.models import likelihood
 
-# Symbols, length, sequences, algorithm, and whether samples are few. A large vocabulary is slow,
-# and its memory is in the weights and updates, not in the samples.
+# Symbols, length, sequences, algorithm, batch size, and the size of each sample if it is cut down.
+# A large vocabulary is slow to sample, and its memory is in the weights and the updates.
 CASES = [
-    (5000, 400, 300, "dpg_off", False),
-    (20_000, 1000, 300, "dpg_off", True),
-    (20_000, 1000, 300, "dpg_actor_critic", True),
-    (4, 10_000, 12_500, "dpg_off", False),
+    (5000, 400, 300, "dpg_off", 64, 400),
+    (20_000, 1000, 300, "dpg_off", 8, 10),
+    (20_000, 1000, 300, "dpg_actor_critic", 8, 10),
+    (4, 10_000, 12_500, "dpg_off", 64, None),
 ]
 
 
-def peak(symbols: int, length: int, sequences: int, algorithm: str, few_samples: bool) -> float:
+def peak(
+    symbols: int, length: int, sequences: int, algorithm: str, batch_size: int, samples: int | None
+) -> float:
     """In MB. The prior and the policy make only their first updates, which take as much as any."""
     generator, unit = random.Random(0), "words" if symbols > 4 else "characters"
     words = [f"w{n}" for n in range(symbols)] if unit == "words" else "ACGT"
@@ -41,14 +43,15 @@ def peak(symbols: int, length: int, sequences: int, algorithm: str, few_samples:
             tokens=unit,
             feature="length",
             max_updates=2,
-            batch_size=8 if few_samples else None,
+            batch_size=batch_size,
+            target_ess=samples,
         )
         stack.enter_context(patch.object(likelihood, "islice", lambda updates, n: [next(updates)]))
         shorter = partial(likelihood.fit_to_convergence, max_updates=1)
         stack.enter_context(patch.object(likelihood, "fit_to_convergence", shorter))
-        if few_samples:
-            vars(task)["_recipe"] = replace(task._recipe, target_ess=20, max_draws=20)
-            stack.enter_context(patch("gamrl_ray.evaluation.metrics.SAMPLES", 20))
+        if samples:
+            vars(task)["_recipe"] = replace(task._recipe, target_ess=samples, max_draws=samples)
+            stack.enter_context(patch("gamrl_ray.evaluation.metrics.SAMPLES", samples))
         train(task, algorithm=algorithm)
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6
 

@@ -14,6 +14,7 @@ from gamrl_ray.cli.main import main
 from tests.support.toy import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+TRAINING = ("sweep", "train")
 SCRIPTS = {
     r"python \S*sweeps/motif_sweep.py": "gamrl sweep motif",
     r"python analysis/(\w+).py": r"gamrl \1",
@@ -53,7 +54,10 @@ def test_long_examples_use_flags_that_exist(page, capsys):
     assert commands
     for words in map(shlex.split, commands):
         with suppress(SystemExit):
-            main([*words[: 2 if words[0] in ("sweep", "train") else 1], "--help"])
+            task = [
+                "motif" if x.startswith("--") else x for x in words[1:2] if words[0] in TRAINING
+            ]
+            main([words[0], *task, "--help"])
         known = re.findall(r"--[\w-]+", capsys.readouterr().out)
         assert known and {word for word in words if word.startswith("--")} <= set(known)
 

@@ -1,11 +1,13 @@
 """Algorithms that train a policy π from log P(x) alone."""
 
+from gamrl_ray.algorithms.contrastive_twist import ContrastiveTwist
 from gamrl_ray.algorithms.distill import Distill
 from gamrl_ray.algorithms.distill_cyclic import DistillCyclic
 from gamrl_ray.algorithms.dpg_actor_critic import DpgActorCritic
 from gamrl_ray.algorithms.dpg_baseline import DpgBaseline
 from gamrl_ray.algorithms.dpg_off import DpgOff
 from gamrl_ray.algorithms.f_dpg import FDpg
+from gamrl_ray.algorithms.log_variance import LogVariance
 from gamrl_ray.algorithms.on_policy import DpgOn, Reinforce
 from gamrl_ray.algorithms.trajectory_balance import TrajectoryBalance
 from gamrl_ray.training.algorithm import Algorithm
@@ -23,4 +25,6 @@ ALGORITHMS: dict[str, Algorithm] = {
     "f_dpg_total_variation": FDpg(lr=3e-3, divergence="total_variation"),
     "trajectory_balance": TrajectoryBalance(),
     "distill_cyclic": DistillCyclic(),
+    "log_variance": LogVariance(),
+    "contrastive_twist": ContrastiveTwist(),
 }

@@ -24,6 +24,8 @@ WORTHWHILE_GAIN = 1.05
 
 @dataclass(frozen=True)
 class DistillCyclic(Distill):
+    policies = ("copy",)
+
     cycle_rounds: int = option(8, "rounds of training between refits of λ", least=1)
 
     def space(self) -> Space:

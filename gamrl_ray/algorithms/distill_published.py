@@ -14,6 +14,8 @@ from gamrl_ray.training.problem import Traits
 
 @dataclass(frozen=True)
 class DistillAsPublished(Distill):
+    policies = ("copy",)
+
     def check(self, traits: Traits) -> None:
         super().check(traits)
         require(traits.fitted_to_data, "the paper preset's distill trains on D, so it needs a GAM")

@@ -11,6 +11,7 @@ The first term pulls π towards the critic's Z(s·b)/Z(s). The second has mean z
 is right and corrects it when it is wrong, so the expected gradient is always DPG's.
 """
 
+import copy
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +20,7 @@ from torch import Tensor
 
 from gamrl_ray.models.network import Network
 from gamrl_ray.models.policy import Policy, Scores, pick
+from gamrl_ray.models.twisted import Twisted
 from gamrl_ray.training.loss import LossState, Minibatch
 from gamrl_ray.training.off_policy import OffPolicy
 
@@ -29,8 +31,9 @@ class DpgActorCritic(OffPolicy):
     by_token = True
 
     def initial_state(self, start: Policy) -> LossState:
-        assert isinstance(start, Network)
-        critic = start.copy().scale_output(0.0).make_trainable()
+        network = start.prior if isinstance(start, Twisted) else start
+        assert isinstance(network, Network)
+        critic = copy.deepcopy(network).requires_grad_().copy().scale_output(0.0).make_trainable()
         critic.position_bias.data.zero_()
         return LossState(critic=critic)
 

@@ -45,6 +45,7 @@ class TaskCommand:
         task = self.kind(**options)
         if self.sweep is not None:
             old, changed = self.sweep.read_plan().options, given(arguments, self.kind)
+            task = task.carrying_on(old)
             for name, value in json.loads(json.dumps(task.identity())).items():
                 require(
                     name in changed

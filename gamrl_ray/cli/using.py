@@ -47,18 +47,29 @@ def sample(parser: Parser, argv: Sequence[str]) -> None:
     _add_run(parser)
     parser.add_argument("-n", type=int, default=10, metavar="N", help="how many (default: 10)")
     parser.add_argument("--seed", type=int, default=0, metavar="N", help="(default: 0)")
-    quasi = parser.add_argument_group("quasi-rejection sampling")
-    quasi.add_argument("--beta", type=float, metavar="X", help="keep x with chance p(x) / (β π(x))")
-    quasi.add_argument("--energy", metavar="MODULE:FUNCTION", help="an energy of your own")
+    closer = parser.add_argument_group("getting closer to p than the policy is")
+    method = closer.add_mutually_exclusive_group()
+    method.add_argument(
+        "--beta", type=float, metavar="X", help="keep x with chance p(x) / (β π(x))"
+    )
+    method.add_argument("--particles", type=int, metavar="K", help="SMC, with K particles a sample")
+    closer.add_argument("--energy", metavar="MODULE:FUNCTION", help="an energy of your own")
     arguments = parser.parse_args(argv)
     run = _load(arguments)
-    if arguments.beta is None:
-        require(not arguments.energy, "--energy goes with --beta")
+    if arguments.beta is None and arguments.particles is None:
+        require(not arguments.energy, "--energy goes with --beta or --particles")
         for chunk in run.sample_chunks(arguments.n, arguments.model, arguments.seed):
             _print_lines(chunk)
         return
-    require(arguments.model == "policy", "--beta works on the policy, not on --model prior")
+    flag = "--beta" if arguments.particles is None else "--particles"
+    require(arguments.model == "policy", f"{flag} works on the policy, not on --model prior")
     energy = import_function(arguments.energy) if arguments.energy else None
+    if arguments.particles is not None:
+        drawn = run.smc(arguments.n, arguments.particles, arguments.seed, energy)
+        _print_lines(drawn.sequences)
+        if arguments.n > 1:
+            say(f"log Z {drawn.log_z:.4f}, with a standard error of {drawn.log_z_error:.2g}")
+        return
     kept = run.quasi_rejection(arguments.n, arguments.beta, arguments.seed, energy)
     _print_lines(kept.sequences)
     say(f"acceptance rate {kept.acceptance:.4f}, total variation from p {kept.total_variation:.4f}")

@@ -6,9 +6,10 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from gamrl_ray.contracts.enumeration import every_sequence, exact_pool, expect, total_variation
+from gamrl_ray.contracts.enumeration import expect, total_variation
 from gamrl_ray.energy.process import MotifProcess
 from gamrl_ray.errors import DivergedError, UserError
+from gamrl_ray.inference.enumeration import every_sequence, exact_pool
 from gamrl_ray.inference.pool import LogEnergy
 from gamrl_ray.models.network import Architecture
 from gamrl_ray.models.networks.lstm import Lstm

@@ -1,23 +1,9 @@
-"""Spaces so small that every probability is exact."""
-
-from itertools import product
+"""Comparing distributions on a space that is listed."""
 
 import torch
 from torch import Tensor
 
-from gamrl_ray.inference.pool import LogEnergy, Pool
 from gamrl_ray.sequences.batch import Batch
-
-
-def every_sequence(symbols: int, longest: int, shortest: int = 0) -> Batch:
-    lengths = range(shortest, longest + 1)
-    return Batch.of([row for n in lengths for row in product(range(symbols), repeat=n)])
-
-
-def exact_pool(energy: LogEnergy, space: Batch) -> Pool:
-    """Every sequence once, as if drawn uniformly, which makes each estimate exact."""
-    uniform = torch.full((len(space),), 1 / len(space), dtype=torch.float64).log()
-    return Pool(space, energy(space).double(), uniform, len(space))
 
 
 def shares(samples: Batch, space: Batch) -> Tensor:

@@ -2,7 +2,8 @@
 
 import torch
 
-from gamrl_ray.contracts.enumeration import every_sequence, expect, shares
+from gamrl_ray.contracts.enumeration import expect, shares
+from gamrl_ray.inference.enumeration import every_sequence
 from gamrl_ray.models.network import Architecture, Network
 from gamrl_ray.seeding import CPU, stream
 from gamrl_ray.sequences.batch import Batch

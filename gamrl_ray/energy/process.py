@@ -4,10 +4,14 @@ import math
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from gamrl_ray.energy.tilt import Term
 from gamrl_ray.features import patterns
+from gamrl_ray.features.automata import Automaton
+from gamrl_ray.features.specs import Feature
 from gamrl_ray.sequences.batch import Batch
 
 
@@ -86,6 +90,18 @@ class MotifProcess:
     def log_prob(self, batch: Batch) -> Tensor:
         boost = self._log_boost.to(batch.device)[self.has_motif(batch).long()]
         return self._log_flips(batch) + boost
+
+    def tilt(self) -> list[Term]:
+        """Against white noise of this length, up to a constant."""
+        moves, found = self._next_state.numpy(), np.arange(len(self.motif) + 1) == len(self.motif)
+        whole = Automaton(
+            np.arange(2),
+            moves,
+            self._log_coin.numpy() + 0.0 * moves,
+            self._log_boost.numpy()[found.astype(int)],
+            lambda lengths: np.where(lengths == self.length, 0.0, -np.inf),
+        )
+        return [Term("the motif", Feature(self.log_prob, None, lambda: whole), 1.0)]
 
     def softened(self, batch: Batch, beta: float) -> Tensor:
         """An easier log-energy, which charges β for each wrong bit of the closest match."""

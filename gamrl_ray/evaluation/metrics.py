@@ -33,6 +33,10 @@ class Evaluation:
     data: Batch | None = None
     test: Batch | None = None
     goals: Goals = Goals()
+    # Lists every sequence that p may give, if they are few.
+    support: Callable[[], Batch] | None = None
+    # p itself, where it can be sampled directly.
+    target: Sampler | None = None
 
 
 def frequency(
@@ -97,6 +101,7 @@ def assess_policy(
     itself = Reference(replace(own, log_energy=own.log_proposal), policy, KEEP_ALL)
     metrics = {
         "kl": max(cover.kl(log_policy), 0.0),
+        "kl_error": cover.kl_error(log_policy),
         "tvd": cover.total_variation(log_policy),
         "log_z": cover.log_z,
         "log_z_error": cover.log_z_error,

@@ -5,12 +5,15 @@ import reprlib
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from gamrl_ray.errors import UserError, require
 from gamrl_ray.features import patterns
+from gamrl_ray.features.automata import Automaton, matching
+from gamrl_ray.features.regex_automaton import searching
 from gamrl_ray.features.regular_expression import RegularExpression
 from gamrl_ray.sequences.batch import Batch
 from gamrl_ray.sequences.vocabulary import Vocabulary, tokenise
@@ -34,6 +37,8 @@ class Feature:
     measure: Callable[[Batch], Tensor]
     # The least and greatest value at a given length, which rejection sampling needs for a bound.
     span: Span | None = _zero_to_one
+    # Builds the same function as a finite automaton, or raises NoAutomaton.
+    automaton: Callable[[], Automaton] | None = None
 
 
 def measure_all(features: Sequence[Feature], batch: Batch) -> Tensor:
@@ -53,17 +58,26 @@ def _literal(text: str, vocabulary: Vocabulary) -> patterns.Pattern:
 
 def _contains(text: str, vocabulary: Vocabulary) -> Feature:
     pattern = _literal(text, vocabulary)
-    return Feature(lambda batch: patterns.contains(batch, pattern))
+    return Feature(
+        lambda batch: patterns.contains(batch, pattern),
+        automaton=partial(matching, [pattern], len(vocabulary), "contains"),
+    )
 
 
 def _starts(text: str, vocabulary: Vocabulary) -> Feature:
     pattern = _literal(text, vocabulary)
-    return Feature(lambda batch: patterns.matches(batch.padded_to(len(pattern)), pattern)[0])
+    return Feature(
+        lambda batch: patterns.matches(batch.padded_to(len(pattern)), pattern)[0],
+        automaton=partial(matching, [pattern], len(vocabulary), "starts"),
+    )
 
 
 def _ends(text: str, vocabulary: Vocabulary) -> Feature:
     pattern = _literal(text, vocabulary)
-    return Feature(lambda batch: patterns.ends_with(batch, pattern))
+    return Feature(
+        lambda batch: patterns.ends_with(batch, pattern),
+        automaton=partial(matching, [pattern], len(vocabulary), "ends"),
+    )
 
 
 def _count(text: str, vocabulary: Vocabulary) -> Feature:
@@ -71,6 +85,7 @@ def _count(text: str, vocabulary: Vocabulary) -> Feature:
     return Feature(
         lambda batch: patterns.matches(batch, pattern).sum(0),
         lambda length: (0, max(length - len(pattern) + 1, 0)),
+        partial(matching, [pattern], len(vocabulary), "count"),
     )
 
 
@@ -91,12 +106,18 @@ def _dna(codes: str, vocabulary: Vocabulary) -> Feature:
         [frozenset(i for i, base in enumerate(bases) if base in set(allowed)) for allowed in strand]
         for strand in (forward, backward)
     )
-    return Feature(lambda batch: patterns.contains(batch, plus) | patterns.contains(batch, minus))
+    return Feature(
+        lambda batch: patterns.contains(batch, plus) | patterns.contains(batch, minus),
+        automaton=partial(matching, [plus, minus], len(vocabulary), "contains"),
+    )
 
 
 def _regex(pattern: str, vocabulary: Vocabulary) -> Feature:
     expression = RegularExpression(pattern)
-    return Feature(lambda batch: on_device_of(batch, expression.found_in(vocabulary.decode(batch))))
+    return Feature(
+        lambda batch: on_device_of(batch, expression.found_in(vocabulary.decode(batch))),
+        automaton=partial(searching, pattern, vocabulary),
+    )
 
 
 def on_device_of(batch: Batch, values: Sequence[float]) -> Tensor:
@@ -107,7 +128,19 @@ def _negated(spec: str, vocabulary: Vocabulary) -> Feature:
     require(not names_a_function(spec), "not: does not take a function; negate it in your code")
     inner = _parse(spec, vocabulary)
     require(inner.span is _zero_to_one, "not: needs a feature that lies between 0 and 1")
-    return Feature(lambda batch: 1 - inner.measure(batch).double())
+    build = inner.automaton
+    return Feature(
+        lambda batch: 1 - inner.measure(batch).double(),
+        automaton=(lambda: build().scaled(-1, 1)) if build else None,
+    )
+
+
+def _length(power: int, vocabulary: Vocabulary) -> Feature:
+    return Feature(
+        lambda batch: batch.lengths**power,
+        lambda length: (length**power, length**power),
+        partial(Automaton.of_length, len(vocabulary), lambda lengths: lengths**power),
+    )
 
 
 def _imported(name: str, vocabulary: Vocabulary) -> Feature:
@@ -136,10 +169,8 @@ KINDS = {
     "regex": _regex,
     "not": _negated,
 }
-PLAIN = {
-    "length": Feature(lambda batch: batch.lengths, lambda n: (n, n)),
-    "length_squared": Feature(lambda batch: batch.lengths**2, lambda n: (n * n, n * n)),
-}
+# Powers of the length.
+PLAIN = {"length": 1, "length_squared": 2}
 
 
 def names_a_function(spec: str) -> bool:
@@ -153,7 +184,7 @@ def function_of(spec: str) -> Callable[..., object] | None:
 
 def _parse(spec: str, vocabulary: Vocabulary) -> Feature:
     if spec in PLAIN:
-        return PLAIN[spec]
+        return _length(PLAIN[spec], vocabulary)
     known = ", ".join([*(f"{kind}:" for kind in KINDS), *PLAIN])
     advice = f"features are {known} and module:function"
     require(":" in spec, advice)

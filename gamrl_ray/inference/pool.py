@@ -107,6 +107,26 @@ class Pool:
         """KL(p‖π) in nats a sequence, from log π of each sample."""
         return float(self.expect(self.log_energy - self.log_z - log_probs))
 
+    def kl_error(self, log_probs: Tensor) -> float:
+        """The standard error of `kl`, where these samples also give π a mass of exactly 1."""
+        log_ratio = (self.log_energy - self.log_z - log_probs).nan_to_num(0, 0, 0)
+        under_policy = (log_probs - self.log_proposal).softmax(0)
+        return float((self.weights * (log_ratio - self.kl(log_probs) - 1) + under_policy).norm())
+
+    def bridged_kl(self, log_probs: Tensor, own: "Pool") -> float:
+        """KL(p‖π), also from π's `own` samples, without knowing where these ones came from.
+
+        Half of p and half of π make the proposal. Near p this is far sharper than `kl`, since
+        the errors in the masses of p and π cancel.
+        """
+        log_target = torch.cat([self.log_energy, own.log_energy]) - self.log_z
+        log_policy = torch.cat([log_probs, own.log_proposal])
+        shares = torch.cat([self.weights, torch.full_like(own.log_energy, 1 / len(own))])
+        log_scale = shares.log() - log_target.logaddexp(log_policy)
+        target, policy = ((each + log_scale).log_softmax(0) for each in (log_target, log_policy))
+        has_mass = target > -math.inf
+        return float(target.exp()[has_mass] @ (target - policy)[has_mass])
+
     def total_variation(self, log_probs: Tensor) -> float:
         """TVD(p, π) as E_p max(0, 1 - π/p), which needs samples only where p has mass."""
         ratio = (log_probs - self.log_energy + self.log_z).exp()

@@ -159,14 +159,19 @@ class Network(Policy):
 
     def logits(self, inputs: Tensor) -> Tensor:
         """From input ids `[step, sequence]` to `[step, id, sequence]`."""
-        hidden = self.features(inputs)
-        bias = (self.position_bias[: len(inputs)] + self.output.bias)[:, :, None]
-        flat = self.output.weight @ self.dropout(hidden).flatten(0, 1).T
-        return flat.unflatten(1, inputs.shape).transpose(0, 1) + bias
+        return self._output(self.features(inputs))
+
+    def _output(self, features: Tensor) -> Tensor:
+        bias = (self.position_bias[: len(features)] + self.output.bias)[:, :, None]
+        flat = self.output.weight @ self.dropout(features).flatten(0, 1).T
+        return flat.unflatten(1, features.shape[:2]).transpose(0, 1) + bias
 
     def next_log_probs(self, inputs: Tensor) -> Tensor:
-        logits = self.logits(inputs)
-        if len(inputs) > self.max_length:
+        return self.log_probs_from(self.features(inputs))
+
+    def log_probs_from(self, features: Tensor) -> Tensor:
+        logits = self._output(features)
+        if len(features) > self.max_length:
             logits[self.max_length, END + 1 :] = NEVER
         return logits.log_softmax(1)
 

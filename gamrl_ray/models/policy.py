@@ -76,11 +76,7 @@ class Policy(nn.Module, ABC):
 
     @abstractmethod
     def description(self) -> Json:
-        """What `from_description` needs to build it again, but for the weights."""
-
-    @classmethod
-    @abstractmethod
-    def from_description(cls, description: Json) -> Self: ...
+        """What `restore` needs to build it again, but for the weights."""
 
     def next_log_probs(self, inputs: Tensor) -> Tensor:
         """From input ids `[step, sequence]`. A policy has this, or a `score` of its own."""
@@ -159,7 +155,15 @@ class Policy(nn.Module, ABC):
 
     def store(self, bundle: Bundle, name: str) -> None:
         bundle.info[name] = self.description() | {"kind": self.kind}
-        bundle.add(name, {key: each.cpu().numpy() for key, each in self.state_dict().items()})
+        bundle.add(name, {key: each.cpu().numpy() for key, each in self.stored_tensors().items()})
+
+    def stored_tensors(self) -> dict[str, Tensor]:
+        return self.state_dict()
+
+    @classmethod
+    def from_description(cls, description: Json) -> Self:
+        """A policy has this, or a `restore` of its own."""
+        raise NotImplementedError
 
     @classmethod
     def restore(cls, bundle: Bundle, name: str, device: torch.device) -> Self:

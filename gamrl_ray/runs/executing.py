@@ -110,6 +110,10 @@ def run_alone(
     **params: Any,
 ) -> tuple[Record, Bundle | None]:
     """One run without Ray, the same as a sweep's evaluation run of that setting."""
+    if from_sweep is not None:
+        task = task.carrying_on(SweepFolder(from_sweep).read_plan().options)
+    elif out is not None and (stored := Path(out, RESULT).expanduser()).is_file():
+        task = task.carrying_on(read_json(stored).get("options") or {})
     name, variants = task.adopt(algorithm) if algorithm else None, task.variants()
     if from_sweep is not None:
         cell, best = SweepFolder(from_sweep).ranking(lambda message: None).best_cell(size, name)

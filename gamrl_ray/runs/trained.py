@@ -1,5 +1,6 @@
 """Using a trained run: sampling, scoring and translating."""
 
+import math
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,10 +12,13 @@ from gamrl_ray.evaluation.description import Description, stored_vocabulary
 from gamrl_ray.evaluation.metrics import SAMPLES, TRUSTED_ESS
 from gamrl_ray.inference.pool import LogEnergy, Pool
 from gamrl_ray.inference.quasi_rejection import QuasiRejection
+from gamrl_ray.inference.smc import Smc
 from gamrl_ray.models.devices import choose_device
 from gamrl_ray.models.network import Network
-from gamrl_ray.models.networks import register_network, restore_network, stored_kind
+from gamrl_ray.models.networks import register_network, stored_kind
+from gamrl_ray.models.policy import Policy
 from gamrl_ray.models.translator import Translator
+from gamrl_ray.models.twisted import restore_policy
 from gamrl_ray.results.folder import SweepFolder
 from gamrl_ray.results.records import Record
 from gamrl_ray.runs.executing import MODEL, RESULT, run_alone
@@ -42,6 +46,15 @@ class Filtered:
     trusted: bool
 
 
+@dataclass(frozen=True)
+class Resampled:
+    """Samples from SMC, with the log of its mean estimate of Z, and the standard error of that."""
+
+    sequences: list[str]
+    log_z: float
+    log_z_error: float
+
+
 class Run:
     """A finished run, from `train` or `load_run`."""
 
@@ -60,7 +73,12 @@ class Run:
     def metrics(self) -> dict[str, float | None]:
         return self.record.metrics
 
-    def sample(self, n: int, model: Model = "policy", seed: int = 0) -> list[str]:
+    def sample(
+        self, n: int, model: Model = "policy", seed: int = 0, particles: int | None = None
+    ) -> list[str]:
+        if particles is not None:
+            require(model == "policy", "--particles works on the policy, not on --model prior")
+            return self.smc(n, particles, seed).sequences
         return [text for chunk in self.sample_chunks(n, model, seed) for text in chunk]
 
     def sample_chunks(self, n: int, model: Model = "policy", seed: int = 0) -> Iterator[list[str]]:
@@ -89,10 +107,7 @@ class Run:
         self, n: int, beta: float, seed: int = 0, log_energy: LogEnergy | None = None
     ) -> Filtered:
         """Keep x ~ π with probability min(1, p(x) / (β π(x))). A higher β is closer and slower."""
-        require(n >= 0, f"the number of samples must be at least 0, not {n}")
-        bundle, policy = self._stored("sequences"), self._network("policy")
-        self._admit([], stored.named_code(bundle))
-        energy = stored.restore_energy(bundle, self._device, log_energy)
+        bundle, policy, energy = self._with_energy(n, log_energy)
         generator = stream(seed, "sampling", self._device)
         reference = stored.restore_reference(bundle, self._device)
         cover = reference.joined(policy, Pool.draw(energy, policy, SAMPLES, generator))
@@ -100,6 +115,27 @@ class Run:
         texts = stored_vocabulary(bundle).decode(sampler.sample(n, generator))
         trusted = min(reference.pool.ess, cover[0].ess) >= TRUSTED_ESS
         return Filtered(texts, sampler.acceptance, sampler.total_variation, trusted)
+
+    def smc(
+        self, n: int, particles: int, seed: int = 0, log_energy: LogEnergy | None = None
+    ) -> Resampled:
+        """Each sample is from an SMC run of its own. More particles are closer to p, and slower."""
+        bundle, policy, energy = self._with_energy(n, log_energy)
+        batch, log_z = Smc(energy, policy, particles).sample(
+            n, stream(seed, "sampling", self._device)
+        )
+        texts = stored_vocabulary(bundle).decode(batch)
+        if not n:
+            return Resampled(texts, math.nan, math.nan)
+        shares = log_z.softmax(0) * len(log_z)
+        error = float(shares.std()) / math.sqrt(len(log_z)) if len(log_z) > 1 else math.nan
+        return Resampled(texts, float(log_z.logsumexp(0)) - math.log(len(log_z)), error)
+
+    def _with_energy(self, n: int, function: LogEnergy | None) -> tuple[Bundle, Policy, LogEnergy]:
+        require(n >= 0, f"the number of samples must be at least 0, not {n}")
+        bundle, policy = self._stored("sequences"), self._network("policy")
+        self._admit([], stored.named_code(bundle))
+        return bundle, policy, stored.restore_energy(bundle, self._device, function)
 
     def translate(
         self, sentences: Sequence[str], model: Model = "policy", seed: int | None = None
@@ -127,12 +163,12 @@ class Run:
         require(found == kind, f"this run's model is not for {uses[kind]}: use {other}")
         return self._bundle
 
-    def _network(self, model: Model) -> Network:
+    def _network(self, model: Model) -> Policy:
         require(model in ("policy", "prior"), f"the model must be policy or prior, not {model!r}")
         bundle = self._stored("sequences")
         require(model in bundle.info, "this run's prior is an object of yours, which is not stored")
-        self._admit([stored_kind(bundle, model)])
-        return restore_network(bundle, model, self._device)
+        self._admit([stored_kind(bundle, x) for x in (model, f"{model}_prior") if x in bundle.info])
+        return restore_policy(bundle, model, self._device)
 
     def _admit(self, networks: list[str], features: Sequence[str] = ()) -> None:
         """Import the code that is needed now, once, if the rule allows it."""

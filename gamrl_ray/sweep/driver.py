@@ -35,6 +35,8 @@ def run_sweep(task: Task, config: str | Path | None = None, **settings: Any) -> 
     def stored_plan() -> Plan | None:
         return folder.read_plan() if folder.plan_path.exists() else None
 
+    if stored := stored_plan():
+        task = task.carrying_on(stored.options)
     # Bad input is refused before the folder is made. Under the lock, the plan is made for good.
     make_plan(task, asked, stored_plan(), lambda message: None)
     for caution in task.cautions():

@@ -157,6 +157,10 @@ class Task(ABC):
             if each.name not in self.added_options or getattr(self, each.name) != each.default
         }
 
+    def carrying_on(self, options: Json) -> Self:
+        """For a folder that was made with this `identity`, when a default was another."""
+        return self
+
     def describe(self, name: str) -> str:
         """What to call an entry of `identity` in a message."""
         hashed = {"file": "the data", "files": "the data", "code": "your code"}

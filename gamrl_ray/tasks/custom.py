@@ -16,6 +16,7 @@ from gamrl_ray.evaluation.description import described, new_bundle
 from gamrl_ray.evaluation.metrics import Evaluation, assess_shared
 from gamrl_ray.evaluation.stored import restore_reference
 from gamrl_ray.features.specs import function_of, measure_all, parse_feature
+from gamrl_ray.inference.enumeration import listing
 from gamrl_ray.inference.pool import Pool
 from gamrl_ray.inference.reference import VALIDATION_SIZE, Reference
 from gamrl_ray.models.likelihood import fit_to_convergence
@@ -229,6 +230,6 @@ class EnergyTask(MatchingTask):
         reference = restore_reference(prepared, device, start)
         validation_sample = Pool.restore(prepared, "validation_sample", device)
         features = {spec: parse_feature(spec, self.vocabulary) for spec in self.feature}
-        return Evaluation(
-            replace(self._problem(start), validation_sample=validation_sample), reference, features
-        )
+        problem = replace(self._problem(start), validation_sample=validation_sample)
+        support = listing(len(self.vocabulary), self.max_length, self.min_length)
+        return Evaluation(problem, reference, features, support=support)

@@ -124,6 +124,10 @@ class DataTask(MatchingTask, Source):
         bounded = not any(map(function_of, self._recipe.specs))
         return Traits(bounded, positive=not self.require, fitted_to_data=True)
 
+    def masks_every_zero(self) -> bool:
+        recipe = self._recipe
+        return all(parse_feature(spec, recipe.vocabulary).automaton for spec in recipe.required)
+
     def check(self, size: int, algorithm: Algorithm) -> None:
         super().check(size, algorithm)
         self.splits.check_size(size)

@@ -23,6 +23,8 @@ class Algorithm(Tunable):
     # If so, a run returns the policy that was closest to p, and otherwise the last.
     aims_at_target: ClassVar[bool] = False
     needs_positive_energy: ClassVar[bool] = False
+    # The kinds of policy that it can train.
+    policies: ClassVar[tuple[str, ...]] = ("copy", "twisted")
     # The learning rate of the loss's own parameters, in multiples of the policy's.
     state_speed: ClassVar[float] = 1.0
 

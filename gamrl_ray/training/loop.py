@@ -56,6 +56,7 @@ class Training:
         state, progress, schedule = self.state, self.state.progress, self.schedule
         if not progress.step:
             self.publish()
+            progress.converged = self.monitor.is_at_target(state)
         while progress.step < schedule.max_updates and not progress.converged:
             self.between_rounds(state)
             self.decay_linearly()

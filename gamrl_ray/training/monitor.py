@@ -1,23 +1,34 @@
 """Measuring a run, keeping its best policy, and reporting its curve."""
 
+import math
 import time
 from collections.abc import Callable
 
 import torch
 
 from gamrl_ray.errors import DivergedError
+from gamrl_ray.inference.pool import Pool
 from gamrl_ray.models.sampler import Sampler, cross_entropy
 from gamrl_ray.results.records import Point
+from gamrl_ray.seeding import stream
 from gamrl_ray.training.problem import Problem
 from gamrl_ray.training.state import TrainState
 
 WATCHED_SAMPLES = 300
 # Past this many nats a token, probabilities underflow in float32.
 DIVERGED_CE = 100.0
+NEGLIGIBLE_KL = 1e-6
 
 
 class Monitor:
-    def __init__(self, problem: Problem, report: Callable[[Point], None] = lambda _: None) -> None:
+    def __init__(
+        self,
+        problem: Problem,
+        report: Callable[[Point], None] = lambda _: None,
+        own_samples: int = 0,
+    ) -> None:
+        """With `own_samples` of π at each measurement, KL is sharp enough to steer near p."""
+        self.own_samples = own_samples
         # Trials are compared on the first target, even if the algorithm moves its own.
         self.first = self.problem = problem
         self.report, self._latest, self._clock = report, (-1, Point()), time.perf_counter()
@@ -36,6 +47,10 @@ class Monitor:
         if sample is not None:
             scores = model.log_prob(sample.batch)
             point = {"kl": sample.kl(scores), "ce_target": sample.cross_entropy(scores)}
+            if self.own_samples:
+                generator = stream(0, "measuring", sample.batch.device)
+                own = Pool.draw(self.problem.energy, model, self.own_samples, generator)
+                point["kl"] = sample.bridged_kl(scores, own)
         if self.retargeted and (first := self.first.validation_sample) is not None:
             point["ce_target"] = first.cross_entropy(model.log_prob(first.batch))
         if data is not None:
@@ -49,9 +64,14 @@ class Monitor:
         if self._latest[0] != state.progress.updates:
             state.optimiser.check_finite()
             self._latest = state.progress.updates, self.measure(state.average)
+            state.progress.energy_evaluations += self.own_samples
             if not self._latest[1].get("ce_target", 0) < DIVERGED_CE:
                 raise DivergedError(f"CE(p, π) is past {DIVERGED_CE:g} nats a token")
         return self._latest[1]
+
+    def is_at_target(self, state: TrainState) -> bool:
+        """Only the sharp estimate can tell."""
+        return bool(self.own_samples) and self.latest(state).get("kl", math.inf) < NEGLIGIBLE_KL
 
     def _keep_if_best(self, state: TrainState) -> None:
         progress, point = state.progress, self.latest(state)

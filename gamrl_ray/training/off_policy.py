@@ -68,9 +68,12 @@ class OffPolicy(Algorithm):
             self.swap_test != "validation" or problem.validation is not None,
             "--swap-test validation needs validation data",
         )
-        proposal = state.proposal or (problem.start if by_token else problem.prior)
+        proposal = state.proposal or (
+            problem.start if by_token or problem.start_leads else problem.prior
+        )
         if progress.incumbent is None:
             progress.incumbent = training.monitor.measure(proposal)
+            progress.energy_evaluations += training.monitor.own_samples
         pool = _draw(training, proposal)
         if state.stalls.rounds and not by_token:
             pool = _without_blind_spot(training, pool, proposal)
@@ -99,7 +102,7 @@ class OffPolicy(Algorithm):
 def _draw(training: Training, proposal: Sampler) -> Pool:
     """A round's samples, as many as the target ESS takes."""
     schedule, problem, progress = training.schedule, training.problem, training.state.progress
-    is_first, known = not progress.energy_evaluations, problem.validation_sample
+    is_first, known = progress.rounds <= 1, problem.validation_sample
     if progress.annealing:
         pool = training.sample(proposal, schedule.max_draws // 2)
     else:

@@ -1,12 +1,13 @@
 """What an algorithm is given, and what it may need of it."""
 
 import random
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
 
+from gamrl_ray.energy.tilt import Term
 from gamrl_ray.inference.pool import LogEnergy, Pool
 from gamrl_ray.models.policy import Policy
 from gamrl_ray.models.sampler import Sampler
@@ -46,3 +47,7 @@ class Problem:
     # For a conditional problem: the next update's contexts, and the reward of their samples.
     contexts: Callable[[random.Random], Context] | None = None
     reward: Callable[[Batch], Tensor] | None = None
+    # log P - log start, where that is known term by term.
+    tilt: Sequence[Term] = ()
+    # Whether `start` knows more of p than `prior` does, and so is the first proposal.
+    start_leads: bool = False

@@ -2,13 +2,20 @@
 
 import torch
 
-from gamrl_ray.contracts.enumeration import every_sequence, exact_pool, shares, total_variation
+from gamrl_ray.contracts.enumeration import shares, total_variation
 from gamrl_ray.contracts.networks import SMALL, small_network
+from gamrl_ray.inference import enumeration
+from gamrl_ray.inference.enumeration import exact_pool
 from gamrl_ray.models.networks.lstm import Lstm
+from gamrl_ray.sequences.batch import Batch
 from gamrl_ray.sequences.vocabulary import Vocabulary
 
-__all__ = ["SMALL", "every_sequence", "exact_pool", "shares", "total_variation"]
+__all__ = ["SMALL", "exact_pool", "shares", "total_variation"]
 BITS = Vocabulary("01")
+
+
+def every_sequence(*shape, **named):
+    return Batch(enumeration.every_sequence(*shape, **named).tokens)
 
 
 def random_network(symbols=2, longest=6, seed=0, architecture=SMALL, kind=Lstm):
@@ -20,7 +27,9 @@ def kl(first, second):
 
 
 def gradient(value, network):
-    parts = torch.autograd.grad(value, list(network.parameters()), retain_graph=True)
+    parts = torch.autograd.grad(
+        value, [x for x in network.parameters() if x.requires_grad], retain_graph=True
+    )
     return torch.cat([part.flatten() for part in parts]).double()
 
 

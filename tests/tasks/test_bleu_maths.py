@@ -171,7 +171,7 @@ def test_the_reported_entropy_and_cross_entropy_agree_with_enumeration(generator
 def test_the_reported_gradient_variance_agrees_with_enumeration(generator):
     network, algorithm = translator(), ALGORITHMS["reinforce"]
     log_policy = log_probs(network)
-    chances = log_policy.detach().exp()
+    chances = log_policy.detach().exp().double()
     rewards = SPACE.lengths.float()
     each = torch.stack([gradient(x, network) for x in rewards * log_policy])
     variance = float(chances @ (each - chances @ each).square().sum(1)) / 50

@@ -7,6 +7,7 @@ import torch
 
 from gamrl_ray.energy.fitting import Estimator, Fit, GamFitter
 from gamrl_ray.energy.gam import Gam
+from gamrl_ray.energy.tilt import Term
 from gamrl_ray.evaluation.description import described
 from gamrl_ray.evaluation.metrics import Evaluation
 from gamrl_ray.evaluation.misses import Goals
@@ -15,6 +16,7 @@ from gamrl_ray.evaluation.stored import (
     restore_reference,
 )
 from gamrl_ray.features.specs import measure_all, parse_feature
+from gamrl_ray.inference.enumeration import listing
 from gamrl_ray.inference.pool import Pool
 from gamrl_ray.inference.reference import VALIDATION_SIZE, Reference
 from gamrl_ray.models.likelihood import checkpoints
@@ -106,9 +108,19 @@ class GamRecipe:
         gam = Gam(prior, tuple(fitter.features.values()), weights, fitter.required)
         problem = pose(gam, prior, Pool.restore(bundle, "validation_sample", device))
         required = dict(zip(self.required, gam.required, strict=True))
+        terms = [Term(name, feature, None) for name, feature in required.items()]
+        terms += [
+            Term(*each)
+            for each in zip(fitter.features, gam.features, weights, strict=True)
+            if each[2]
+        ]
+        problem = replace(problem, tilt=terms)
         targets = dict(zip(fitter.features, fitter.targets, strict=True))
         goals = Goals(targets, fitter.asked, self.required, stored["unfitted"])
-        return Evaluation(problem, reference, fitter.features | required, data, test, goals)
+        support = listing(prior.symbols, prior.max_length)
+        return Evaluation(
+            problem, reference, fitter.features | required, data, test, goals, support
+        )
 
 
 def best_prior_for_gam(

@@ -3,13 +3,14 @@
 from abc import abstractmethod
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
-from typing import ClassVar
+from typing import ClassVar, Literal, Self
 
 import torch
 
 from gamrl_ray.algorithms import ALGORITHMS
 from gamrl_ray.errors import require
 from gamrl_ray.evaluation.description import Description, described, stored_vocabulary
+from gamrl_ray.evaluation.exact import assess_exactly
 from gamrl_ray.evaluation.metrics import SAMPLES, Evaluation, assess_policy, divergence
 from gamrl_ray.inference.reference import Reference
 from gamrl_ray.models.network import Network
@@ -25,20 +26,33 @@ from gamrl_ray.training.loop import Training
 from gamrl_ray.training.monitor import Monitor
 from gamrl_ray.training.problem import Problem, Traits
 from gamrl_ray.training.schedule import Schedule
+from gamrl_ray.training.twisting import Start, twisted_start
 
 SOURCES = {"data": "data", "prior": "r", "ebm": "energy", "policy": "π"}
 MAX_TOKENS = 100_000_000
 NOTICEABLE_KL = 0.02
+OWN_SAMPLES = 500
 
 
 @dataclass(frozen=True, kw_only=True)
 class MatchingTask(Task):
     ALGORITHMS = ALGORITHMS
     algorithm_class = Algorithm
-    added_options: ClassVar[tuple[str, ...]] = ("network", "round_updates", "target_ess")
+    added_options: ClassVar[tuple[str, ...]] = (
+        "network",
+        "round_updates",
+        "target_ess",
+        "automata",
+    )
+    # Whether --policy auto is twisted, for the algorithms that can train one.
+    prefers_twist: ClassVar[bool] = False
 
     # From Python, this may be the class itself.
     network: str = option("lstm", f"{', '.join(NETWORKS)} or module:Class", tunes="prior")
+    policy: Literal["auto", "copy", "twisted"] = option(
+        "auto", "train a copy of the prior, or freeze it and learn a twist", tunes="training"
+    )
+    automata: bool = option(True, "start a twist from the features' automata", tunes="training")
     max_updates: int | None = option(None, "cap on a policy's updates", least=1, tunes="training")
     batch_size: int | None = option(
         None, "sequences in each of a policy's updates", least=1, most=10**6, tunes="training"
@@ -71,6 +85,27 @@ class MatchingTask(Task):
     def classes(self, *algorithms: str) -> list[type]:
         return [*super().classes(*algorithms), self.network_class()]
 
+    def identity(self) -> Json:
+        """Where only copies are trained, the id is what it was before there was a choice."""
+        options = super().identity()
+        if self.policy == "copy" or (self.policy == "auto" and not self.prefers_twist):
+            options.pop("policy", None)
+        return options
+
+    def carrying_on(self, options: Json) -> Self:
+        if self.policy != "auto" or not self.prefers_twist or "policy" in options:
+            return self
+        changed = self.with_settings({"policy": "copy"})
+        del vars(changed)["id"]
+        return changed
+
+    def is_twisted(self, algorithm: Algorithm | None = None) -> bool:
+        """An algorithm with a loop of its own may reach into the network, so it must ask."""
+        if self.policy != "auto" or algorithm is None:
+            return self.policy == "twisted" or (self.policy == "auto" and self.prefers_twist)
+        can_twist = "twisted" in algorithm.policies and type(algorithm).train is Algorithm.train
+        return "copy" not in algorithm.policies or (self.prefers_twist and can_twist)
+
     def settings(self) -> Json:
         schedule, own = asdict(self.schedule()), super().settings()
         return {name: schedule.get(name, value) for name, value in own.items()}
@@ -83,6 +118,13 @@ class MatchingTask(Task):
 
     @abstractmethod
     def default_schedule(self) -> Schedule: ...
+
+    def twisted_schedule(self) -> Schedule:
+        return self.default_schedule()
+
+    def masks_every_zero(self) -> bool:
+        """Whether automata can keep a policy from all that the energy rules out."""
+        return False
 
     def evaluation(
         self, prepared: Bundle, replicate: Replicate, device: torch.device
@@ -103,10 +145,19 @@ class MatchingTask(Task):
         return ("distill", "dpg_off") if self.traits().bounded else ("dpg_off",)
 
     def check(self, size: int, algorithm: Algorithm) -> None:
-        algorithm.check(self.traits())
+        kind, traits = "twisted" if self.is_twisted(algorithm) else "copy", self.traits()
+        require(
+            kind in algorithm.policies,
+            f"{type(algorithm).__name__} needs --policy {algorithm.policies[0]}",
+        )
+        if kind == "twisted" and self.automata and self.masks_every_zero():
+            traits = replace(traits, positive=True)
+        algorithm.check(traits)
 
-    def schedule(self) -> Schedule:
-        schedule = self.default_schedule()
+    def schedule(self, algorithm: Algorithm | None = None) -> Schedule:
+        schedule = (
+            self.twisted_schedule() if self.is_twisted(algorithm) else self.default_schedule()
+        )
         batch_size = self.batch_size or schedule.batch_size
         return replace(
             schedule,
@@ -127,18 +178,25 @@ class MatchingTask(Task):
     ) -> Outcome:
         self.network_class()  # so that the stored prior can be restored
         evaluation = self.study(prepared, replicate, device)
-        problem, shared = evaluation.problem, described(prepared)
-        monitor = Monitor(problem, report)
-        training = Training(problem, self.schedule(), algorithm.lr, replicate.seed, monitor)
+        shared, seed = described(prepared), replicate.seed
+        monitor, start = Monitor(evaluation.problem, report), None
+        if self.is_twisted(algorithm):
+            start = self._twist(monitor, seed)
+        training = Training(monitor.problem, self.schedule(algorithm), algorithm.lr, seed, monitor)
         summary = algorithm.run(training)
-        policy, generator = training.average, stream(replicate.seed, "evaluation", device)
+        policy, generator = training.average, stream(seed, "evaluation", device)
         assessed, warnings = assess_policy(evaluation, policy, generator)
+        if replicate.phase == "eval":
+            assessed |= assess_exactly(evaluation, policy, stream(seed, "exact", device))
         metrics = shared["metrics"] | summary | assessed
         if monitor.retargeted:
-            del metrics["kl"], metrics["tvd"]
+            del metrics["kl"], metrics["kl_error"], metrics["tvd"]
             metrics["kl_own_target"] = _kl_afresh(training.problem, policy, generator)
         metrics |= self.extra_metrics(policy, replicate, generator)
+        if start is not None:
+            metrics["automaton_states"] = start.states
         warnings += _training_warnings(training, metrics, is_off=bool(warnings))
+        warnings += start.warnings if start else []
         model = prepared.without("data", "validation", "test", "validation_sample")
         policy.store(model, "policy")
         texts = stored_vocabulary(model).decode(policy.sample(5, generator))
@@ -146,6 +204,17 @@ class MatchingTask(Task):
         if evaluation.features:
             examples.append(_moments_table(list(evaluation.features), shared, metrics))
         return Outcome(metrics, model, examples, shared["warnings"] + warnings)
+
+    def _twist(self, monitor: Monitor, seed: int) -> Start:
+        """Pose the monitor's problem for a twisted policy. Its clock counts the time this takes."""
+        problem = monitor.problem
+        assert isinstance(problem.start, Network)
+        start = twisted_start(problem.start, problem.tilt if self.automata else (), seed)
+        monitor.first = monitor.problem = replace(
+            problem, start=start.policy, start_leads=bool(start.states)
+        )
+        monitor.own_samples = OWN_SAMPLES
+        return start
 
 
 def _kl_afresh(problem: Problem, policy: Policy, generator: torch.Generator) -> float:
@@ -160,7 +229,7 @@ def _kl_afresh(problem: Problem, policy: Policy, generator: torch.Generator) -> 
 
 def _training_warnings(training: Training, metrics: Point, is_off: bool) -> list[str]:
     progress = training.state.progress
-    if not progress.updates:
+    if not progress.updates and not progress.converged:
         return ["no sample had any weight, so the policy was never updated"]
     if progress.annealing:
         return ["training ended on an easier energy: raise --max-updates"]
@@ -171,7 +240,7 @@ def _training_warnings(training: Training, metrics: Point, is_off: bool) -> list
             f"the cap of {schedule.max_updates} updates ended the run: raise --max-updates"
         )
     advice = "try a lower --lr or a higher --batch-size"
-    if metrics.get("best_step") == 0:
+    if metrics.get("best_step") == 0 and not training.problem.start_leads:
         warnings.append(
             f"training only led further from p than the prior is, so π is its start: {advice}"
         )

@@ -16,6 +16,7 @@ from gamrl_ray.evaluation import stored
 from gamrl_ray.evaluation.description import described, new_bundle
 from gamrl_ray.evaluation.metrics import Evaluation, assess_shared, frequency
 from gamrl_ray.evaluation.misses import Goals
+from gamrl_ray.inference.enumeration import listing
 from gamrl_ray.inference.pool import Pool
 from gamrl_ray.inference.reference import KEEP_ALL, Reference
 from gamrl_ray.models.likelihood import fit_as_published, fit_regularised, fit_to_convergence
@@ -126,6 +127,9 @@ class MotifTask(MatchingTask):
         is_gam = self.energy == "gam"
         return Traits(bounded=True, positive=is_gam, fitted_to_data=is_gam)
 
+    def masks_every_zero(self) -> bool:
+        return True
+
     def check(self, size: int, algorithm: Algorithm) -> None:
         super().check(size, algorithm)
         check_tokens(size, self.length)
@@ -232,9 +236,14 @@ class MotifTask(MatchingTask):
             log_bound=process.log_prob_bound() + self.length * math.log(2),
             path=process.softened if self.motif_share == 1 else None,
             watched=watched,
+            tilt=process.tilt(),
         )
         test = stored.restore_batch(prepared, "test", device)
-        return Evaluation(problem, stored.restore_reference(prepared, device), test=test)
+        reference, support = (
+            stored.restore_reference(prepared, device),
+            listing(2, self.length, self.length),
+        )
+        return Evaluation(problem, reference, test=test, support=support, target=process)
 
     def extra_metrics(
         self, policy: Policy, replicate: Replicate, generator: torch.Generator

@@ -1,0 +1,26 @@
+"""The tilt, log P(x) - log r(x), as a sum of terms that a twist may have automata for."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gamrl_ray.features.automata import Automaton, NoAutomaton
+from gamrl_ray.features.specs import Feature
+from gamrl_ray.sequences.batch import Batch
+
+
+@dataclass(frozen=True)
+class Term:
+    name: str
+    feature: Feature
+    # None for a requirement.
+    weight: float | None
+
+    def automaton(self, probe: Batch) -> Automaton | None:
+        """A library compiles regular expressions, so each is first tried on the `probe`."""
+        if self.feature.automaton is None:
+            return None
+        automaton, values = self.feature.automaton(), self.feature.measure(probe).double()
+        if not np.allclose(automaton.values(probe.tokens.cpu().numpy()), values.cpu().numpy()):
+            raise NoAutomaton("its expression cannot be compiled")
+        return automaton.as_requirement() if self.weight is None else automaton.scaled(self.weight)
