@@ -15,18 +15,30 @@ from benchmarks.measuring import show
 from gamrl_ray import DataTask, train
 from gamrl_ray.models import likelihood
 
-# Symbols, length, sequences, algorithm, batch size, and the size of each sample if it is cut down.
-# A large vocabulary is slow to sample, and its memory is in the weights and the updates.
+# Symbols, length, sequences, algorithm, policy, batch size, and the size of each sample if it is
+# cut down. A large vocabulary is slow to sample, and its memory is in the weights and the updates.
 CASES = [
-    (5000, 400, 300, "dpg_off", 64, 400),
-    (20_000, 1000, 300, "dpg_off", 8, 10),
-    (20_000, 1000, 300, "dpg_actor_critic", 8, 10),
-    (4, 10_000, 12_500, "dpg_off", 64, None),
+    (5000, 400, 300, "dpg_off", "copy", 64, 200),
+    (20_000, 1000, 300, "dpg_actor_critic", "copy", 8, 10),
+    (20_000, 1000, 300, "dpg_baseline", "twisted", 8, 10),
+    (4, 10_000, 12_500, "dpg_off", "copy", 64, None),
 ]
+SAMPLE_SIZES = (
+    "evaluation.metrics.SAMPLES",
+    "training.twisting.ROLLOUTS",
+    "tasks.matching.task.OWN_SAMPLES",
+)
+FEW_PARTICLES = {"evaluation.exact.RUNS": 2, "evaluation.exact.PARTICLES": 2}
 
 
 def peak(
-    symbols: int, length: int, sequences: int, algorithm: str, batch_size: int, samples: int | None
+    symbols: int,
+    length: int,
+    sequences: int,
+    algorithm: str,
+    policy: str,
+    batch_size: int,
+    samples: int | None,
 ) -> float:
     """In MB. The prior and the policy make only their first updates, which take as much as any."""
     generator, unit = random.Random(0), "words" if symbols > 4 else "characters"
@@ -42,6 +54,7 @@ def peak(
             path,
             tokens=unit,
             feature="length",
+            policy=policy,
             max_updates=2,
             batch_size=batch_size,
             target_ess=samples,
@@ -51,7 +64,8 @@ def peak(
         stack.enter_context(patch.object(likelihood, "fit_to_convergence", shorter))
         if samples:
             vars(task)["_recipe"] = replace(task._recipe, target_ess=samples, max_draws=samples)
-            stack.enter_context(patch("gamrl_ray.evaluation.metrics.SAMPLES", samples))
+            for name, size in (dict.fromkeys(SAMPLE_SIZES, samples) | FEW_PARTICLES).items():
+                stack.enter_context(patch(f"gamrl_ray.{name}", size))
         train(task, algorithm=algorithm)
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6
 
@@ -59,5 +73,5 @@ def peak(
 def main() -> None:
     with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as fresh:
         for case in CASES:
-            label = "{:,} symbols, length {:,}, {:,} sequences, {}".format(*case)
+            label = "{:,} symbols, length {:,}, {:,} sequences, {}, {}".format(*case)
             show(label, f"{fresh.submit(peak, *case).result():,.0f} MB")

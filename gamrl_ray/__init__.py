@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from gamrl_ray.tasks.data import DataTask
     from gamrl_ray.tasks.mdp.task import MdpTask
     from gamrl_ray.tasks.motif.task import MotifTask
+    from gamrl_ray.tasks.table import TableTask
     from gamrl_ray.training.loss import LossState, Minibatch
     from gamrl_ray.training.off_policy import OffPolicy
     from gamrl_ray.training.on_policy import OnPolicy
@@ -58,6 +59,7 @@ _MODULES = {
     "Sampler": "models.sampler",
     "Scores": "models.policy",
     "SweepResult": "sweep.result",
+    "TableTask": "tasks.table",
     "Task": "tasks.base",
     "Tunable": "options",
     "UserError": "errors",
@@ -93,6 +95,7 @@ __all__ = [
     "Sampler",
     "Scores",
     "SweepResult",
+    "TableTask",
     "Task",
     "Tunable",
     "UserError",

@@ -26,5 +26,5 @@ ALGORITHMS: dict[str, Algorithm] = {
     "trajectory_balance": TrajectoryBalance(),
     "distill_cyclic": DistillCyclic(),
     "log_variance": LogVariance(),
-    "contrastive_twist": ContrastiveTwist(),
+    "contrastive_twist": ContrastiveTwist(lr=1e-2),
 }

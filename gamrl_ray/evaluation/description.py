@@ -33,12 +33,18 @@ class FunctionDescription(TypedDict):
     lengths: tuple[int, int]
 
 
+class TableDescription(TypedDict):
+    kind: Literal["table"]
+
+
 class Description(TypedDict):
     """Networks and weighted samples add entries of their own, under their groups' names."""
 
     kind: Literal["sequences"]
     vocabulary: VocabularyDescription
-    energy: NotRequired[GamDescription | ProcessDescription | FunctionDescription]
+    energy: NotRequired[
+        GamDescription | ProcessDescription | FunctionDescription | TableDescription
+    ]
     metrics: Point
     warnings: list[str]
 

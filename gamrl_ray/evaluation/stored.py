@@ -7,6 +7,7 @@ import torch
 from gamrl_ray.energy.checked import CheckedEnergy
 from gamrl_ray.energy.gam import Gam
 from gamrl_ray.energy.process import MotifProcess
+from gamrl_ray.energy.table import Listed, RewardTable
 from gamrl_ray.errors import UserError, require
 from gamrl_ray.evaluation.description import described, stored_vocabulary
 from gamrl_ray.features.specs import names_a_function, parse_feature
@@ -28,6 +29,17 @@ def restore_batch(bundle: Bundle, name: str, device: torch.device) -> Batch:
     return Batch(torch.tensor(bundle.group(name)["tokens"], device=device))
 
 
+def store_table(bundle: Bundle, table: RewardTable) -> None:
+    described(bundle)["energy"] = {"kind": "table"}
+    columns = {"tokens": table.sequences.packed, "log_rewards": table.log_rewards}
+    bundle.add("table", {name: each.cpu().numpy() for name, each in columns.items()})
+
+
+def restore_table(bundle: Bundle, device: torch.device) -> RewardTable:
+    log_rewards = torch.tensor(bundle.group("table")["log_rewards"], device=device)
+    return RewardTable(restore_batch(bundle, "table", device), log_rewards)
+
+
 def named_code(bundle: Bundle) -> list[str]:
     """The functions that restoring the energy would import."""
     stored = described(bundle)["energy"]
@@ -47,6 +59,8 @@ def restore_energy(bundle: Bundle, device: torch.device, function: LogEnergy | N
         energy = CheckedEnergy(function, *stored["lengths"])
     elif function is not None:
         raise UserError("this run stores its own energy, so it takes no other")
+    elif stored["kind"] == "table":
+        energy = restore_table(bundle, device)
     elif stored["kind"] == "gam":
         parse = partial(parse_feature, vocabulary=stored_vocabulary(bundle))
         energy = Gam(
@@ -73,6 +87,8 @@ def restore_reference(
     stored = described(bundle)["energy"]
     if stored["kind"] == "process":
         proposal = MotifProcess(**stored["process"])
+    elif stored["kind"] == "table":
+        proposal = Listed(restore_batch(bundle, "table", device))
     else:
         name = "start" if "start" in bundle.info else "prior"
         proposal = start or restore_network(bundle, name, device)

@@ -8,7 +8,7 @@ import torch
 
 from gamrl_ray.models.network import Architecture, Network
 from gamrl_ray.models.optimiser import Optimiser
-from gamrl_ray.models.sampler import cross_entropy
+from gamrl_ray.models.sampler import Sampler, cross_entropy
 from gamrl_ray.seeding import global_stream, stream
 from gamrl_ray.sequences.batch import Batch
 
@@ -107,6 +107,15 @@ def fit_regularised(
     network = kind(symbols, max_length, Architecture(hidden, dropout=0.25), seed).to(data.device)
     network.start_from_lengths(data.lengths).scale_output(0.1).start_without_positions()
     return fit_to_convergence(network, data, validation, seed)
+
+
+def fit_to_sampler(
+    network: Network, sampler: Sampler, seed: int, generator: torch.Generator
+) -> Network:
+    """A rough imitation, for a policy to start from."""
+    data, validation = sampler.sample(20_000, generator), sampler.sample(1000, generator)
+    network.start_from_lengths(data.lengths).scale_output(0.1)
+    return fit_to_convergence(network, data, validation, seed, max_updates=1000)
 
 
 def checkpoints(start: Network, data: Batch, seed: int) -> Iterator[tuple[int, Network]]:

@@ -1,9 +1,13 @@
-"""Adam with a clipped gradient: the optimiser of every network here."""
+"""Adam with a clipped gradient: the optimiser of every network here.
+
+It calls PyTorch's functional Adam. The class would import the compiler, for seconds a process.
+"""
 
 from collections.abc import Iterable
 
 import torch
 from torch import Tensor
+from torch.optim.adam import adam
 
 from gamrl_ray.errors import DivergedError
 
@@ -12,29 +16,41 @@ class Optimiser:
     def __init__(
         self, parameters: Iterable[Tensor], lr: float, clip: float, memory: float = 0.99
     ) -> None:
-        self.parameters, self.clip = list(parameters), clip
-        self.adam = torch.optim.Adam(self.parameters, lr, betas=(0.9, memory), fused=True)
-
-    @property
-    def lr(self) -> float:
-        return float(self.adam.param_groups[0]["lr"])
-
-    @lr.setter
-    def lr(self, lr: float) -> None:
-        for group in self.adam.param_groups:
-            group["lr"] = lr * group.get("speed", 1.0)
+        self.lr, self.clip, self.memory = lr, clip, memory
+        self.parameters: list[Tensor] = []
+        # For each parameter.
+        self.moments: list[dict[str, Tensor]] = []
+        self._groups: list[tuple[range, float]] = []
+        self.include(parameters)
 
     def include(self, parameters: Iterable[Tensor], speed: float = 1.0) -> None:
         """Also train these, such as a critic's, at `speed` times the learning rate."""
-        if added := list(parameters):
-            self.parameters += added
-            self.adam.add_param_group({"params": added, "lr": speed * self.lr, "speed": speed})
+        first = len(self.parameters)
+        for each in parameters:
+            zeros = {name: torch.zeros_like(each) for name in ("exp_avg", "exp_avg_sq")}
+            self.moments.append(zeros | {"step": torch.zeros((), device=each.device)})
+            self.parameters.append(each)
+        self._groups.append((range(first, len(self.parameters)), speed))
 
     def step(self, loss: Tensor) -> None:
-        self.adam.zero_grad()
+        for each in self.parameters:
+            each.grad = None
         loss.backward()
         torch.nn.utils.clip_grad_norm_(self.parameters, self.clip, foreach=True)
-        self.adam.step()
+        for numbers, speed in self._groups:
+            self._update([n for n in numbers if self.parameters[n].grad is not None], speed)
+
+    @torch.no_grad()
+    def _update(self, numbers: list[int], speed: float) -> None:
+        weights = [self.parameters[n] for n in numbers]
+        means, squares, steps = (
+            [self.moments[n][name] for n in numbers] for name in ("exp_avg", "exp_avg_sq", "step")
+        )
+        gradients = [each.grad for each in weights if each.grad is not None]
+        adam(
+            weights, gradients, means, squares, [], steps, fused=True, amsgrad=False, beta1=0.9,
+            beta2=self.memory, lr=speed * self.lr, weight_decay=0.0, eps=1e-8, maximize=False,
+        )  # fmt: skip
 
     def check_finite(self) -> None:
         """Separate from `step`, so that a GPU is not waited for at every update."""

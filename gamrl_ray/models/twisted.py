@@ -14,15 +14,16 @@ from torch import Tensor, nn
 from torch.nn.functional import embedding, normalize
 
 from gamrl_ray.models.devices import Batching
-from gamrl_ray.models.network import NEVER, Architecture, Network
+from gamrl_ray.models.memory import UNITS as MEMORY_UNITS
+from gamrl_ray.models.memory import Memory
+from gamrl_ray.models.network import NEVER, Network
 from gamrl_ray.models.networks import restore_network
-from gamrl_ray.models.networks.lstm import Lstm
 from gamrl_ray.models.policy import Policy, Scores, pick
 from gamrl_ray.seeding import global_stream
 from gamrl_ray.sequences.batch import Batch, Context
 from gamrl_ray.storage import Bundle, Json
 
-HEAD_UNITS, MEMORY_UNITS = 64, 32
+HEAD_UNITS = 64
 
 
 class TwistTable(nn.Module):
@@ -92,20 +93,14 @@ class Twisted(Policy):
         self.prior, self.table = copy.deepcopy(prior).requires_grad_(False).eval(), table
         # Whether ψ is right across prefixes, and not only across one prefix's next ids.
         self.is_calibrated = False
-        self.memory: Lstm | None = None
         units = prior.architecture.hidden
-        if has_memory:
-            self.memory = Lstm(self.symbols, self.max_length, Architecture(MEMORY_UNITS), seed)
-            self.memory.start_with_long_memory()
-            # Only its body is used.
-            self.memory.output.requires_grad_(False)
-            self.memory.position_bias.requires_grad_(False)
         with global_stream(seed, "twist"):
+            self.memory = Memory(self.symbols, self.max_length) if has_memory else None
             self.hidden = nn.Linear(units + has_memory * MEMORY_UNITS, HEAD_UNITS)
         self.by_position = nn.Parameter(torch.zeros(self.max_length + 1, HEAD_UNITS))
         self.by_state = nn.Parameter(torch.zeros(len(table.moves), HEAD_UNITS))
         self.output = nn.Parameter(torch.zeros(self.symbols + 1, HEAD_UNITS))
-        bodies = [prior, *filter(None, [self.memory])]
+        bodies: list[Network | Memory] = [prior, *filter(None, [self.memory])]
         self.floats_a_token = (
             sum(x.floats_a_token for x in bodies) + 4 * HEAD_UNITS + 3 * self.symbols
         )
@@ -117,12 +112,13 @@ class Twisted(Policy):
     def parts(self, inputs: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """log r, the table's rise in log ψ, and the head's log ψ, each `[step, id, sequence]`."""
         with torch.no_grad():
-            features = [self.prior.features(inputs)]
-            log_prior = self.prior.log_probs_from(features[0])
+            features = self.prior.features(inputs)
+            log_prior, features = self.prior.log_probs_from(features), _standardised(features, 2)
             states = self.table.states(inputs)
             rises = self.table.at(torch.arange(len(inputs), device=inputs.device)[:, None], states)
-        features += [self.memory.features(inputs)] if self.memory else []
-        hidden = self.hidden(torch.cat([_standardised(x, 2) for x in features], 2))
+        if self.memory:
+            features = torch.cat([features, self.memory.features(inputs)], 2)
+        hidden = self.hidden(features)
         hidden = hidden + self.by_position[: len(inputs), None] + embedding(states, self.by_state)
         learned = self.output @ hidden.relu().flatten(0, 1).T
         return log_prior, rises, learned.unflatten(1, inputs.shape).transpose(0, 1)
@@ -175,7 +171,8 @@ def _standardised(features: Tensor, units: int) -> Tensor:
 
 @dataclass
 class TwistState:
-    bodies: list[Any]
+    prior: Any
+    memory: Any
     automaton: Tensor
     position: int = 0
     # Of the last step, as `[id, sequence]`: log r with the table's rise, and the head's log ψ.
@@ -185,19 +182,22 @@ class TwistState:
 
 class TwistStepper:
     def __init__(self, policy: Twisted) -> None:
-        self.policy = policy
-        self.bodies = [each.stepper() for each in (policy.prior, policy.memory) if each]
+        self.policy, self.prior, self.memory = policy, policy.prior.stepper(), policy.memory
 
     def start(self, n: int, context: Context | None = None) -> TwistState:
         states = torch.zeros(n, dtype=torch.long, device=self.policy.device)
-        return TwistState([body.start(n, context) for body in self.bodies], states)
+        return TwistState(
+            self.prior.start(n, context), self.memory and self.memory.start(n), states
+        )
 
     def step(self, state: TwistState, ids: Tensor) -> tuple[Tensor, Tensor]:
         policy, table = self.policy, self.policy.table
-        steps = [body.step(own, ids) for body, own in zip(self.bodies, state.bodies, strict=True)]
+        log_prior, features = self.prior.step(state.prior, ids)
         state.automaton = table.after(state.automaton, ids)
-        state.fixed = steps[0][0] + table.at(state.position, state.automaton)
-        features = torch.cat([_standardised(each, 0) for _, each in steps])
+        state.fixed = log_prior + table.at(state.position, state.automaton)
+        features = _standardised(features, 0)
+        if self.memory:
+            features = torch.cat([features, self.memory.step(state.memory, ids)])
         bias = policy.by_state + (policy.by_position[state.position] + policy.hidden.bias)
         hidden = (
             embedding(state.automaton, bias).addmm_(features.T, policy.hidden.weight.T).relu_().T
@@ -206,5 +206,6 @@ class TwistStepper:
         return (state.fixed + state.learned).log_softmax(0), hidden
 
     def select(self, state: TwistState, rows: Tensor) -> TwistState:
-        bodies = [x.select(own, rows) for x, own in zip(self.bodies, state.bodies, strict=True)]
-        return replace(state, bodies=bodies, automaton=state.automaton[rows])
+        prior = self.prior.select(state.prior, rows)
+        memory = self.memory and self.memory.select(state.memory, rows)
+        return replace(state, prior=prior, memory=memory, automaton=state.automaton[rows])

@@ -22,8 +22,10 @@ def write_report(
     """Returns the tables that are meant for reading, the main ones first."""
     results, plan, mark = Results(ranking), ranking.plan, search_tables.partial_mark(ranking)
     panels = [results.panel(panel) for panel in plan.layout.panels]
+    main = results.ratios(), *panels, results.comparison(), results.tuning()
     tables = [
-        *(results.ratios(), *panels, results.comparison(), results.tuning(), *results.example()),
+        *(replace(each, notes=each.notes + results.policy_notes()) for each in main),
+        *results.example(),
         *(search_tables.winners(ranking), search_tables.by_choice(ranking)),
         search_tables.importance(ranking, importances or {}),
         *(search_tables.counts(ranking), search_tables.problems(ranking)),

@@ -1,5 +1,6 @@
 """Tables of results. They rest on the evaluation runs of each cell's winner alone."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from gamrl_ray.report.statistics import Estimate, Values, differences, estimate, ratios, values_of
@@ -39,6 +40,32 @@ class Results:
 
     def estimate(self, values: Values) -> Estimate:
         return estimate(values, self.plan.variants, self.plan.eval_seeds)
+
+    def policy_notes(self) -> list[str]:
+        """What some policies were given, or are measured by, and others may not be."""
+        kinds: dict[str, Callable[[Mapping[str, float | None]], object]] = {
+            "Twisted policies, which started from the features' automata": (
+                lambda metrics: metrics.get("automaton_states")
+            ),
+            "Twisted policies, without automata": lambda metrics: (
+                metrics.get("automaton_states") == 0
+            ),
+            "KL, total variation and log Z are exact, by enumeration": lambda metrics: metrics.get(
+                "exact"
+            ),
+        }
+        notes = []
+        for label, holds in kinds.items():
+            cells = [x for x, runs in self.runs.items() if any(holds(run.metrics) for run in runs)]
+            is_all = all(
+                holds(run.metrics)
+                for runs in self.runs.values()
+                for run in runs
+                if run.status == "ok"
+            )
+            if cells:
+                notes.append(f"{label}: {'all' if is_all else ', '.join(map(str, cells))}.")
+        return notes
 
     def _ratio(self, size: int, ratio: Ratio) -> Estimate:
         # A side with no algorithm is the other side's own, where algorithms have their own priors.

@@ -121,7 +121,7 @@ def run_alone(
         if algorithm is None:
             Trust(Path(from_sweep).expanduser(), trust).admit_algorithm(name)
     size = task.default_sizes()[0] if size is None else size
-    name = name or task.adopt(task.default_algorithms()[-1])
+    name = name or task.adopt(task.default_algorithm())
     config = task.configured(name, size, params)
     require(len(variants) == 1, f"a single run takes one of {', '.join(variants)}; sweep several")
     setting = Setting(size, name, seed, asdict(config) | params, variants[0])

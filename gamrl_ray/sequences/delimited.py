@@ -1,7 +1,8 @@
-"""One column of a CSV or TSV file, as text: 007 keeps its zeros, and nan is a name."""
+"""Columns of a CSV or TSV file, as text: 007 keeps its zeros, and nan is a name."""
 
 import csv
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 from gamrl_ray.errors import UserError, require
@@ -34,11 +35,17 @@ def _find_header(lines: list[str], column: str | None, path: Path) -> tuple[int,
 
 
 def read_column(lines: list[str], column: str | None, path: Path) -> list[str]:
+    return [text for _, text, _ in read_rows(lines, column, path)]
+
+
+def read_rows(
+    lines: list[str], column: str | None, path: Path, *others: str
+) -> Iterator[tuple[int, str, list[str]]]:
+    """Each row's line number, its sequence, and its cells in the other columns."""
     start, delimiter, header = _find_header(lines, column, path)
-    require(
-        header.count(column or "") == 1, f"{path}, line {start + 1}: two columns are {column!r}"
+    place, *places = (
+        _place(header, x or "", f"{path}, line {start + 1}") for x in (column, *others)
     )
-    place, texts = header.index(column or ""), []
     width = max(number for number, cell in enumerate(header, 1) if cell)
     if len(header) == 1:
         delimiter = "," if ".csv" in path.name.lower() else "\t"
@@ -46,8 +53,8 @@ def read_column(lines: list[str], column: str | None, path: Path) -> list[str]:
     rows, ended = csv.reader(body, delimiter=delimiter, skipinitialspace=True), 0
     try:
         for row in rows:
-            where, ended = f"{path}, line {start + 2 + ended}", rows.line_num
-            cells = [cell.strip() for cell in row]
+            number, ended = start + 2 + ended, rows.line_num
+            where, cells = f"{path}, line {number}", [cell.strip() for cell in row]
             if not any(cells) or [*map(str.casefold, cells)] == [*map(str.casefold, header)]:
                 continue
             require(
@@ -56,10 +63,18 @@ def read_column(lines: list[str], column: str | None, path: Path) -> list[str]:
             )
             swallowed = any(cell.count(delimiter) >= width - 1 and "\n" in cell for cell in cells)
             require(not swallowed, f"{where}: a quotation mark is not closed")
-            texts.append(_checked(cells[place], f"{where}: {column!r}"))
+            yield number, _checked(cells[place], f"{where}: {column!r}"), [cells[x] for x in places]
     except csv.Error as error:
         raise UserError(f"{path}, line {start + 2 + ended}: {error}") from None
-    return texts
+
+
+def _place(header: list[str], name: str, where: str) -> int:
+    spelling = str if name in header else str.casefold
+    places = [number for number, cell in enumerate(header) if spelling(cell) == spelling(name)]
+    names = ", ".join(repr(cell[:40]) for cell in header[:20])
+    require(places, f"{where}: there is no column {name!r}; the columns are {names}")
+    require(len(places) == 1, f"{where}: two columns are {name!r}")
+    return places[0]
 
 
 def _checked(text: str, where: str) -> str:

@@ -51,7 +51,11 @@ class Task(ABC):
 
     @abstractmethod
     def default_algorithms(self) -> tuple[str, ...]:
-        """The algorithms of a sweep. A single run takes the last."""
+        """The algorithms of a sweep."""
+
+    def default_algorithm(self) -> str:
+        """That of a single run."""
+        return self.default_algorithms()[-1]
 
     @abstractmethod
     def layout(self) -> Layout: ...

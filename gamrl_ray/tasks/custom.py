@@ -19,23 +19,21 @@ from gamrl_ray.features.specs import function_of, measure_all, parse_feature
 from gamrl_ray.inference.enumeration import listing
 from gamrl_ray.inference.pool import Pool
 from gamrl_ray.inference.reference import VALIDATION_SIZE, Reference
-from gamrl_ray.models.likelihood import fit_to_convergence
+from gamrl_ray.models.likelihood import fit_to_sampler
 from gamrl_ray.models.network import Architecture, Network, check_dimensions
 from gamrl_ray.models.networks import restore_network
 from gamrl_ray.models.policy import Policy
 from gamrl_ray.models.sampler import EvenMixture, Sampler
-from gamrl_ray.options import Choice, Space
-from gamrl_ray.results.layout import Layout, Panel, Quantity
+from gamrl_ray.results.layout import Layout
 from gamrl_ray.results.records import Replicate
 from gamrl_ray.seeding import derive_seed, stream
 from gamrl_ray.sequences.batch import PAD, Batch
 from gamrl_ray.sequences.vocabulary import MAX_LENGTH, Vocabulary
 from gamrl_ray.storage import Bundle, Json
-from gamrl_ray.tasks.matching.layout import KL, TARGET_CE, layout
+from gamrl_ray.tasks.matching.layout import layout_without_data
 from gamrl_ray.tasks.matching.task import MatchingTask
 from gamrl_ray.training.algorithm import Algorithm
 from gamrl_ray.training.loop import Training
-from gamrl_ray.training.off_policy import OffPolicy
 from gamrl_ray.training.problem import Problem, Traits
 from gamrl_ray.training.schedule import Schedule
 from gamrl_ray.user_code.fingerprints import fingerprint, modules_of
@@ -123,40 +121,16 @@ class EnergyTask(MatchingTask):
 
     def traits(self) -> Traits:
         positive = -math.inf not in self._probed(self._checked(self.log_energy))
-        return Traits(self.log_bound is not None, positive, fitted_to_data=False)
+        return Traits(self.log_bound is not None, positive, fitted_to_data=False, has_data=False)
 
     def check(self, size: int, algorithm: Algorithm) -> None:
         super().check(size, algorithm)
         require(
             size <= MAX_HIDDEN, f"a size is the policy's units here, and the limit is {MAX_HIDDEN}"
         )
-        uses_data = isinstance(algorithm, OffPolicy) and algorithm.swap_test == "validation"
-        require(not uses_data, "the swap test 'validation' needs data, and this task has none")
-
-    def space(self, algorithm: str) -> Space:
-        space = super().space(algorithm)
-        if "swap_test" in space:
-            space["swap_test"] = Choice(("kl", "always", "never"))
-        return space
 
     def layout(self) -> Layout:
-        moments = [Quantity(spec, f"moment_policy:{spec}") for spec in self.feature]
-        return layout(
-            objective=TARGET_CE,
-            size_label="units",
-            ratios=[],
-            panels=[Panel("kl", "KL from p", "kl", {"first proposal": "kl_prior"})]
-            + [
-                Panel.of_moments(number, spec, "energy") for number, spec in enumerate(self.feature)
-            ],
-            comparison=[
-                KL,
-                Quantity("total variation", "tvd"),
-                Quantity("log Z", "log_z"),
-                *moments,
-            ],
-            notes=["KL is in nats a sequence."],
-        )
+        return layout_without_data(self.feature)
 
     def prepare(self, replicate: Replicate, device: torch.device) -> Bundle:
         seed, bundle = replicate.seed, new_bundle(self.vocabulary)
@@ -190,16 +164,12 @@ class EnergyTask(MatchingTask):
 
     def _start(self, replicate: Replicate, generator: torch.Generator) -> Network:
         """White noise, or an imitation of the user's prior."""
-        architecture = Architecture(hidden=replicate.size)
-        shape = len(self.vocabulary), self.max_length, architecture
+        shape = len(self.vocabulary), self.max_length, Architecture(hidden=replicate.size)
         network = self.network_class()(*shape, replicate.seed)
         network.to(generator.device).start_with_long_memory()
         if self.prior is None:
             return network.make_white_noise(self.min_length, self.max_length)
-        prior = self._checked_prior(self.prior)
-        data, validation = prior.sample(20_000, generator), prior.sample(1000, generator)
-        network.start_from_lengths(data.lengths).scale_output(0.1)
-        return fit_to_convergence(network, data, validation, replicate.seed, max_updates=1000)
+        return fit_to_sampler(network, self._checked_prior(self.prior), replicate.seed, generator)
 
     def _pilot(self, problem: Problem, seed: int) -> Policy:
         """A rough policy of its own, for a reference sample where the first proposal gives none."""

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from types import ModuleType
 
@@ -41,6 +41,7 @@ class DataTask(MatchingTask, Source):
     """A prior and a GAM fitted to your sequences, and a policy that samples the GAM."""
 
     name = "data"
+    prefers_twist = True
 
     feature: tuple[str, ...] = option((), "features to match to the data, as in contains:CACGTG")
     moment: tuple[str, ...] = option((), "features with a target of yours, as in ends:a=0.5")
@@ -115,10 +116,13 @@ class DataTask(MatchingTask, Source):
 
     def algorithms(self) -> Mapping[str, Algorithm]:
         # Larger steps add more noise to a prior that is close to p than the features correct.
-        return {name: replace(x, lr=min(x.lr, 4e-3)) for name, x in self.ALGORITHMS.items()}
+        return self.with_lr_up_to(4e-3)
 
     def default_schedule(self) -> Schedule:
         return Schedule(max_updates=2200, round_updates=50, target_ess=2400, linear_decay=True)
+
+    def twisted_schedule(self) -> Schedule:
+        return Schedule(max_updates=1500, round_updates=100, target_ess=3200, linear_decay=True)
 
     def traits(self) -> Traits:
         bounded = not any(map(function_of, self._recipe.specs))

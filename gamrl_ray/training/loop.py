@@ -42,6 +42,7 @@ class Training:
         optimiser = Optimiser(self.policy.trainable_parameters(), lr, CLIP, schedule.adam_memory)
         generators = stream(seed, "curves", start.device), random.Random(f"training {seed}")
         self.state = TrainState(self.policy, self.average, optimiser, self.generator, *generators)
+        self.state.progress.energy_evaluations = problem.energy_evaluations
         self._weights = [
             [each.data for each in model.trainable_parameters()]
             for model in (self.average, self.policy)

@@ -24,6 +24,8 @@ class Traits:
     bounded: bool
     positive: bool
     fitted_to_data: bool
+    # Whether there is validation data.
+    has_data: bool = True
 
 
 @dataclass(frozen=True)
@@ -51,3 +53,5 @@ class Problem:
     tilt: Sequence[Term] = ()
     # Whether `start` knows more of p than `prior` does, and so is the first proposal.
     start_leads: bool = False
+    # Evaluations of the energy that count as training's, though they came before it.
+    energy_evaluations: int = 0

@@ -61,10 +61,9 @@ class TrainState:
 
     def to_bundle(self) -> Bundle:
         """As plain data. Between two rounds, this is enough to carry on."""
-        adam = self.optimiser.adam.state_dict()["state"]
         tensors = {
             **{x: module.state_dict() for x in _MODULES if (module := getattr(self, x))},
-            **{f"adam {number}": moments for number, moments in adam.items()},
+            **{f"adam {number}": moments for number, moments in enumerate(self.optimiser.moments)},
             "generators": {name: getattr(self, name).get_state() for name in _GENERATORS},
             "accepted": {} if self.accepted is None else {"tokens": self.accepted.packed},
         }
@@ -83,9 +82,9 @@ class TrainState:
         for name in filter(bundle.group, _MODULES):
             setattr(self, name, getattr(self, name) or self.average.copy())
             getattr(self, name).load_state_dict(tensors(name))
-        adam, numbers = self.optimiser.adam, range(len(self.optimiser.parameters))
-        moments = {number: each for number in numbers if (each := tensors(f"adam {number}"))}
-        adam.load_state_dict(adam.state_dict() | {"state": moments})
+        for number, moments in enumerate(self.optimiser.moments):
+            for name, stored in tensors(f"adam {number}").items():
+                moments[name].copy_(stored)
         for name, state in tensors("generators").items():
             getattr(self, name).set_state(state)
         for tokens in tensors("accepted").values():

@@ -39,7 +39,7 @@ class Start:
 def twisted_start(prior: Network, terms: Sequence[Term], seed: int) -> Start:
     """With no terms, there is the head alone."""
     generator = stream(seed, "twist", prior.device)
-    probe = prior.sample(200, generator)
+    probe = prior.sample(ROLLOUTS // 8, generator)
     total, covered, warnings = Automaton.of_length(prior.symbols, np.zeros_like), 0, []
     for term in terms:
         try:

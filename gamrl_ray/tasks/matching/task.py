@@ -1,9 +1,10 @@
 """What the tasks that match a distribution over sequences have in common."""
 
 from abc import abstractmethod
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
-from typing import ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 import torch
 
@@ -16,7 +17,7 @@ from gamrl_ray.inference.reference import Reference
 from gamrl_ray.models.network import Network
 from gamrl_ray.models.networks import NETWORKS, register_network
 from gamrl_ray.models.policy import Policy
-from gamrl_ray.options import option
+from gamrl_ray.options import Choice, Space, option
 from gamrl_ray.results.records import Point, Replicate
 from gamrl_ray.seeding import stream
 from gamrl_ray.storage import Bundle, Json
@@ -24,6 +25,7 @@ from gamrl_ray.tasks.base import Outcome, Report, Task, exhibit
 from gamrl_ray.training.algorithm import Algorithm
 from gamrl_ray.training.loop import Training
 from gamrl_ray.training.monitor import Monitor
+from gamrl_ray.training.off_policy import OffPolicy
 from gamrl_ray.training.problem import Problem, Traits
 from gamrl_ray.training.schedule import Schedule
 from gamrl_ray.training.twisting import Start, twisted_start
@@ -32,6 +34,10 @@ SOURCES = {"data": "data", "prior": "r", "ebm": "energy", "policy": "π"}
 MAX_TOKENS = 100_000_000
 NOTICEABLE_KL = 0.02
 OWN_SAMPLES = 500
+
+
+def network_option(default: str) -> Any:
+    return option(default, f"{', '.join(NETWORKS)} or module:Class", tunes="prior")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,7 +54,7 @@ class MatchingTask(Task):
     prefers_twist: ClassVar[bool] = False
 
     # From Python, this may be the class itself.
-    network: str = option("lstm", f"{', '.join(NETWORKS)} or module:Class", tunes="prior")
+    network: str = network_option("lstm")
     policy: Literal["auto", "copy", "twisted"] = option(
         "auto", "train a copy of the prior, or freeze it and learn a twist", tunes="training"
     )
@@ -119,6 +125,9 @@ class MatchingTask(Task):
     @abstractmethod
     def default_schedule(self) -> Schedule: ...
 
+    def with_lr_up_to(self, most: float) -> Mapping[str, Algorithm]:
+        return {name: replace(x, lr=min(x.lr, most)) for name, x in self.ALGORITHMS.items()}
+
     def twisted_schedule(self) -> Schedule:
         return self.default_schedule()
 
@@ -144,6 +153,10 @@ class MatchingTask(Task):
     def default_algorithms(self) -> tuple[str, ...]:
         return ("distill", "dpg_off") if self.traits().bounded else ("dpg_off",)
 
+    def default_algorithm(self) -> str:
+        """A twist starts so near p that only a loss whose noise vanishes there gains much."""
+        return "dpg_baseline" if self.is_twisted() else super().default_algorithm()
+
     def check(self, size: int, algorithm: Algorithm) -> None:
         kind, traits = "twisted" if self.is_twisted(algorithm) else "copy", self.traits()
         require(
@@ -153,6 +166,17 @@ class MatchingTask(Task):
         if kind == "twisted" and self.automata and self.masks_every_zero():
             traits = replace(traits, positive=True)
         algorithm.check(traits)
+        uses_data = isinstance(algorithm, OffPolicy) and algorithm.swap_test == "validation"
+        require(
+            traits.has_data or not uses_data,
+            "the swap test 'validation' needs data, and this task has none",
+        )
+
+    def space(self, algorithm: str) -> Space:
+        space = super().space(algorithm)
+        if "swap_test" in space and not self.traits().has_data:
+            space["swap_test"] = Choice(("kl", "always", "never"))
+        return space
 
     def schedule(self, algorithm: Algorithm | None = None) -> Schedule:
         schedule = (

@@ -25,6 +25,9 @@ class Preset:
     schedule: Schedule = Schedule()
     # The exact energy starts from white noise, and has much further to go.
     exact_schedule: Schedule = Schedule(max_updates=20_000, patience=6, tolerance=0.003, decays=2)
+    twisted_schedule: Schedule = Schedule(
+        max_updates=800, round_updates=50, target_ess=1600, linear_decay=True, decaying_share=0.7
+    )
     prior_epochs: int = 99
     converged_updates: int = 4000
     test_size: int = 5000
@@ -57,6 +60,7 @@ PRESETS: dict[PresetName, Preset] = {
         sizes=(50, 100),
         schedule=_SMOKE,
         exact_schedule=_SMOKE,
+        twisted_schedule=_SMOKE,
         prior_epochs=5,
         converged_updates=10,
         test_size=500,

@@ -115,7 +115,12 @@ class MotifTask(MatchingTask):
     def default_schedule(self) -> Schedule:
         return self._preset.exact_schedule if self.energy == "exact" else self._preset.schedule
 
+    def twisted_schedule(self) -> Schedule:
+        return self._preset.twisted_schedule
+
     def algorithms(self) -> Mapping[str, Algorithm]:
+        if self.is_twisted():
+            return self.with_lr_up_to(1.5e-2)
         if self.preset != "paper":
             return self.ALGORITHMS
         return {name: replace(each, lr=1.3e-3) for name, each in self.ALGORITHMS.items()} | {
