@@ -6,7 +6,10 @@ from importlib import import_module
 
 import torch
 
-NAMES = ("sampling", "scaling", "convergence", "overhead", "slots", "samplers", "memory")
+NAMES = (
+    *("sampling", "scaling", "convergence", "overhead", "slots", "samplers", "memory"),
+    *("twists", "correcting", "tfbind8"),
+)
 
 if unknown := set(sys.argv[1:]) - set(NAMES):
     sys.exit(f"unknown benchmark {unknown.pop()!r}: there are {', '.join(NAMES)}")

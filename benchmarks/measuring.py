@@ -1,10 +1,18 @@
 """Clocks and output."""
 
+import os
 import time
 from collections.abc import Callable
+from pathlib import Path
 from statistics import median
+from typing import TYPE_CHECKING
 
 import torch
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+FIGURES = Path("results/benchmarks")
 
 
 def seconds(work: Callable[[], object], repeats: int = 5) -> float:
@@ -21,3 +29,20 @@ def seconds(work: Callable[[], object], repeats: int = 5) -> float:
 
 def show(label: str, figure: str) -> None:
     print(f"  {label:<58}{figure}", flush=True)
+
+
+def given_file(variable: str) -> Path | None:
+    """Outside data is not shipped, so its path comes from the environment."""
+    if variable not in os.environ:
+        show("skipped", f"give its file, as in make bench {variable}=PATH")
+        return None
+    return Path(os.environ[variable]).expanduser()
+
+
+def save(figure: "Figure", name: str) -> None:
+    for axes in figure.axes:
+        axes.spines[["top", "right"]].set_visible(False)
+    figure.axes[0].legend(frameon=False)
+    FIGURES.mkdir(parents=True, exist_ok=True)
+    figure.savefig(FIGURES / name, dpi=110)
+    show("the figure", str(FIGURES / name))

@@ -18,6 +18,7 @@ from gamrl_ray.training.algorithm import Algorithm
 from gamrl_ray.training.loop import Training
 from gamrl_ray.training.problem import Problem, Traits
 from gamrl_ray.training.schedule import Schedule
+from gamrl_ray.training.twisting import twisted_start
 
 SPACE = every_sequence(2, 4)
 NOISE = Lstm(2, 4, Architecture(), 0).make_white_noise(0, 4)
@@ -47,9 +48,9 @@ def ready(
     bound = float((energy(SPACE) - NOISE.log_prob(SPACE)).max())
     exact = exact_pool(energy, SPACE) if bound > -math.inf else None
     data = SPACE if validation is None else validation
-    training = Training(
-        Problem(energy, NOISE, NOISE, exact, data, bound), schedule, algorithm.lr, seed
-    )
+    start = NOISE if "copy" in algorithm.policies else twisted_start(NOISE, (), 0).policy
+    problem = Problem(energy, NOISE, start, exact, data, bound)
+    training = Training(problem, schedule, algorithm.lr, seed)
     algorithm.set_up(training)
     return training
 

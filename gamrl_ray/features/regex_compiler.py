@@ -17,9 +17,13 @@ if __name__ == "__main__":
     keys = {key: n for n, key in enumerate(machine.alphabet.by_transition)}
     rows = [machine.map.get(state, {}) for state in numbers] + [{}]
     description = {
-        "keys": {"" if x is anything_else else x: keys[k] for x, k in machine.alphabet.items()},
+        # "" stands for any other character. The alphabet may have no place for one.
+        "keys": {"": len(keys)}
+        | {"" if x is anything_else else x: keys[k] for x, k in machine.alphabet.items()},
         # The last state is the one from which nothing matches.
-        "moves": [[numbers.get(row.get(key), len(numbers)) for key in keys] for row in rows],
+        "moves": [
+            [numbers.get(row.get(key), len(numbers)) for key in [*keys, None]] for row in rows
+        ],
         "accepts": [state in machine.finals for state in numbers] + [False],
     }
     json.dump(description, sys.stdout)

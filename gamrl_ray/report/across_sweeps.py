@@ -62,7 +62,9 @@ def _cautions(rankings: dict[str, Ranking]) -> list[str]:
     notes = [
         f"{name} is unfinished{mark}." for name, x in rankings.items() if (mark := partial_mark(x))
     ]
-    notes += [f"In {name}: {note}" for name, x in rankings.items() for note in Results(x).policy_notes()]
+    notes += [
+        f"In {name}: {note}" for name, x in rankings.items() for note in Results(x).policy_notes()
+    ]
     options = {name: ranking.plan.options for name, ranking in rankings.items()}
     for option in sorted({key for each in options.values() for key in each}):
         values = {name: str(each.get(option, "its default")) for name, each in options.items()}

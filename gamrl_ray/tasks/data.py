@@ -122,7 +122,9 @@ class DataTask(MatchingTask, Source):
         return Schedule(max_updates=2200, round_updates=50, target_ess=2400, linear_decay=True)
 
     def twisted_schedule(self) -> Schedule:
-        return Schedule(max_updates=1500, round_updates=100, target_ess=3200, linear_decay=True)
+        """Short sequences take more updates, since each has fewer tokens to learn from."""
+        rounds = min(max(300 // self._longest, 5), 20)
+        return Schedule(100 * rounds, round_updates=100, target_ess=3200, linear_decay=True)
 
     def traits(self) -> Traits:
         bounded = not any(map(function_of, self._recipe.specs))

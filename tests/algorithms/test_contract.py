@@ -20,7 +20,7 @@ from gamrl_ray.training.schedule import Schedule
 from tests.support.enumeration import exact_pool, kl, total_variation
 
 MATCHERS = [name for name in ALGORITHMS if name not in ("reinforce", "distill_cyclic")]
-NEED_POSITIVE = ["f_dpg_reverse_kl", "trajectory_balance"]
+NEED_POSITIVE = ["f_dpg_reverse_kl", "trajectory_balance", "log_variance"]
 
 
 def trained(algorithm, energy, schedule, validation=None):

@@ -40,6 +40,11 @@ def _data_with_code(folder):
     )
 
 
+def _table(folder):
+    (path := folder / "rewards.csv").write_text("seq,y\naa,1\nab,2\nba,0\nbb,4\n")
+    return gamrl_ray.TableTask(path, "seq", "y", max_updates=10, batch_size=32)
+
+
 class _CpuCoins:
     def sample(self, n, generator):
         return gamrl_ray.Batch((torch.rand(n, 5, generator=generator) < 0.4).long())
@@ -103,6 +108,7 @@ CASES = {
     "data, own feature": Case(_data_with_code, 100, {"log_z": 0.3}, ("dpg_off",)),
     "energy on the CPU": Case(_cpu_energy, 16, {"log_z": 0.03, "kl_prior": 0.05}),
     "energy on the GPU": Case(_gpu_energy, 16, {"log_z": 0.03, "kl_prior": 0.03}),
+    "table": Case(_table, 16, {"log_z": 1e-9, "kl_prior": 1e-9}, ("dpg_baseline",)),
     "bleu": Case(_bleu, 90, {"ce_mle": 0.4}),
     "mdp": Case(lambda folder: gamrl_ray.MdpTask("river-swim"), 50, {"gain": 1e-9}),
 }
