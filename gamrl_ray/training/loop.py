@@ -57,21 +57,25 @@ class Training:
         state, progress, schedule = self.state, self.state.progress, self.schedule
         if not progress.step:
             self.publish()
-            progress.converged = self.monitor.is_at_target(state)
+            progress.converged = self.monitor.is_within(schedule.enough_kl, state)
         while progress.step < schedule.max_updates and not progress.converged:
             self.between_rounds(state)
             self.decay_linearly()
             progress.rounds += 1
             yield
             self.publish()
-            if schedule.linear_decay or progress.annealing:
-                continue
-            kl = self.monitor.latest(state).get("kl")
-            if kl is not None and schedule.has_stalled(state.stalls, kl, progress.beta is not None):
-                progress.converged = state.stalls.decays == schedule.decays
-                if not progress.converged:
-                    state.stalls.rounds, state.stalls.decays = 0, state.stalls.decays + 1
-                    state.optimiser.lr /= 3
+            progress.converged = self.monitor.is_within(schedule.enough_kl, state)
+            if not (progress.converged or schedule.linear_decay or progress.annealing):
+                self._decay_if_stalled()
+
+    def _decay_if_stalled(self) -> None:
+        state, progress, schedule = self.state, self.state.progress, self.schedule
+        kl = self.monitor.latest(state).get("kl")
+        if kl is not None and schedule.has_stalled(state.stalls, kl, progress.beta is not None):
+            progress.converged = state.stalls.decays == schedule.decays
+            if not progress.converged:
+                state.stalls.rounds, state.stalls.decays = 0, state.stalls.decays + 1
+                state.optimiser.lr /= 3
 
     def decay_linearly(self) -> None:
         if self.schedule.linear_decay:

@@ -17,7 +17,6 @@ from gamrl_ray.training.state import TrainState
 WATCHED_SAMPLES = 300
 # Past this many nats a token, probabilities underflow in float32.
 DIVERGED_CE = 100.0
-NEGLIGIBLE_KL = 1e-6
 
 
 class Monitor:
@@ -69,9 +68,9 @@ class Monitor:
                 raise DivergedError(f"CE(p, π) is past {DIVERGED_CE:g} nats a token")
         return self._latest[1]
 
-    def is_at_target(self, state: TrainState) -> bool:
+    def is_within(self, kl: float, state: TrainState) -> bool:
         """Only the sharp estimate can tell."""
-        return bool(self.own_samples) and self.latest(state).get("kl", math.inf) < NEGLIGIBLE_KL
+        return bool(self.own_samples) and self.latest(state).get("kl", math.inf) < kl
 
     def _keep_if_best(self, state: TrainState) -> None:
         progress, point = state.progress, self.latest(state)

@@ -34,6 +34,8 @@ class Schedule:
     # The share of the updates over which it falls, at the end.
     decaying_share: float = 1.0
     adam_memory: float = 0.99
+    # Ends the run, where the estimate of KL is sharp enough to tell.
+    enough_kl: float = 1e-6
 
     def linear_factor(self, updates: int) -> float:
         return min(1.0, (1 - updates / self.max_updates) / self.decaying_share)

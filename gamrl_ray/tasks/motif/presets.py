@@ -26,7 +26,7 @@ class Preset:
     # The exact energy starts from white noise, and has much further to go.
     exact_schedule: Schedule = Schedule(max_updates=20_000, patience=6, tolerance=0.003, decays=2)
     twisted_schedule: Schedule = Schedule(
-        max_updates=800, round_updates=50, target_ess=1600, linear_decay=True, decaying_share=0.7
+        1400, 100, target_ess=3200, linear_decay=True, decaying_share=0.7, enough_kl=3e-4
     )
     prior_epochs: int = 99
     converged_updates: int = 4000

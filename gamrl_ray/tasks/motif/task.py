@@ -120,7 +120,7 @@ class MotifTask(MatchingTask):
 
     def algorithms(self) -> Mapping[str, Algorithm]:
         if self.is_twisted():
-            return self.with_lr_up_to(1.5e-2)
+            return self.with_lr_up_to(6e-3)
         if self.preset != "paper":
             return self.ALGORITHMS
         return {name: replace(each, lr=1.3e-3) for name, each in self.ALGORITHMS.items()} | {
