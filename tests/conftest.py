@@ -12,6 +12,8 @@ for name in [name for name in os.environ if name.startswith("WANDB_")]:
 os.environ |= {
     "COLUMNS": "200",
     "RAY_ADDRESS": "local",
+    # Ray's workers otherwise yield to the other test process, and starve.
+    "RAY_worker_niceness": "0",
     "WANDB_MODE": "disabled",
     "WANDB_BASE_URL": "http://127.0.0.1:9",
     "WANDB_ERROR_REPORTING": "false",

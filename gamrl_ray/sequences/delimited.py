@@ -13,7 +13,9 @@ MOST_TITLE_LINES = 50
 SPREADSHEET_NUMBER = re.compile(r"\d([.,]\d+)?E\+\d+")
 
 
-def _find_header(lines: list[str], column: str | None, path: Path) -> tuple[int, str, list[str]]:
+def _find_header(
+    lines: list[str], column: str | None, path: Path, advice: str
+) -> tuple[int, str, list[str]]:
     """The index, delimiter and cells of the widest line near the top that names the column."""
     candidates = [
         (index, delimiter, [cell.strip() for cell in cells])
@@ -29,9 +31,7 @@ def _find_header(lines: list[str], column: str | None, path: Path) -> tuple[int,
                 return index, delimiter, respelled
     names = ", ".join(repr(cell[:40]) for cell in candidates[0][2][:20]) if candidates else "none"
     problem = "is a table, so it needs --column" if column is None else f"has no column {column!r}"
-    raise UserError(
-        f"{path} {problem}; its columns are {names}. With no header, use --format lines"
-    )
+    raise UserError(f"{path} {problem}; its columns are {names}{advice}")
 
 
 def read_column(lines: list[str], column: str | None, path: Path) -> list[str]:
@@ -42,7 +42,8 @@ def read_rows(
     lines: list[str], column: str | None, path: Path, *others: str
 ) -> Iterator[tuple[int, str, list[str]]]:
     """Each row's line number, its sequence, and its cells in the other columns."""
-    start, delimiter, header = _find_header(lines, column, path)
+    advice = "" if others else ". With no header, use --format lines"
+    start, delimiter, header = _find_header(lines, column, path, advice)
     place, *places = (
         _place(header, x or "", f"{path}, line {start + 1}") for x in (column, *others)
     )

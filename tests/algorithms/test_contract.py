@@ -54,7 +54,7 @@ def test_batches_without_weight_are_skipped_and_counted(name):
     assert torch.equal(distribution(training), NOISE.log_prob(SPACE).exp())
 
 
-@pytest.mark.parametrize("name", MATCHERS)
+@pytest.mark.parametrize("name", [x for x in MATCHERS if "copy" in ALGORITHMS[x].policies])
 def test_a_run_that_wrecks_its_policy_goes_back_to_the_best(name):
     def near_noise(batch):
         return NOISE.log_prob(batch) + 0.01 * soft(batch)

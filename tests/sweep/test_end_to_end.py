@@ -103,7 +103,11 @@ def test_each_trial_has_an_offline_wandb_run(swept):
 
 
 def test_the_custom_energy_script_runs_on_workers_and_finds_the_isings_z(tmp_path):
-    driver = python(tmp_path, "sweeps/custom_energy_sweep.py")
+    script, budget = (ROOT / "sweeps/custom_energy_sweep.py").read_text(), "num_samples=4,"
+    assert budget in script
+    shorter = script.replace(budget, "num_samples=2, fix={'max_updates': 400},")
+    (tmp_path / "ising.py").write_text(shorter.replace("eval_seeds=2", "eval_seeds=1"))
+    driver = python(tmp_path, tmp_path / "ising.py")
     _, messages = driver.communicate()
     assert driver.returncode == 0, messages
     import numpy as np

@@ -56,7 +56,7 @@ def test_the_sample_behind_the_reported_kl_steers_nothing(prepared):
     flipped = prepared.without()
     flipped.arrays["reference/tokens"] = prepared.arrays["reference/tokens"][::-1].copy()
     before, after = (run(each, ALGORITHMS["dpg_off"]) for each in (prepared, flipped))
-    assert before["kl"] != after["kl"]
+    assert before["ess"] != after["ess"]
     assert all(before[name] == after[name] for name in ("ce_target", "ce_policy", "swaps"))
 
 

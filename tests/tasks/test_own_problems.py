@@ -65,7 +65,9 @@ def test_a_policy_that_is_no_better_than_the_prior_is_warned_of(small):
 
 
 def test_a_missed_moment_or_requirement_is_warned_of_with_the_cap(words):
-    task = DataTask(words, moment="ends:a=0.65", require="contains:b", hidden=8, max_updates=3)
+    task = DataTask(
+        words, moment="ends:a=0.65", require="contains:b", hidden=8, max_updates=3, policy="copy"
+    )
     moment, requirement, cap = train(task, size=100).record.warnings
     assert "for ends:a, off its target of 0.65" in moment
     assert "break the requirement contains:b" in requirement and "cap of 3 updates" in cap
@@ -98,7 +100,7 @@ def test_a_runs_id_follows_the_data_and_not_its_file(words, tmp_path):
         (["--moment=ends:a"], "not SPEC=NUMBER"),
         (["--feature=contains:z"], "'z' is not in the vocabulary"),
         (["--feature=builtins:len", "--algorithm=distill"], "has none: use dpg_off"),
-        (["--require=ends:a", "--algorithm=trajectory_balance"], "needs P(x) > 0"),
+        (["--require=ends:a", "--algorithm=trajectory_balance", "--no-automata"], "needs P(x) > 0"),
     ],
 )
 def test_bad_input_is_refused_with_nothing_written(gamrl, words, tmp_path, arguments, message):
