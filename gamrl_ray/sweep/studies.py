@@ -20,6 +20,7 @@ from gamrl_ray.results.records import Record
 from gamrl_ray.results.space import SearchSpace
 from gamrl_ray.storage import digest
 from gamrl_ray.sweep.search import as_optuna
+from gamrl_ray.sweep.trial_rows import add_trial
 
 # With fewer distinct results, an importance is mostly noise.
 FEWEST_TRIALS = 8
@@ -84,7 +85,7 @@ class Database:
     def __init__(self, path: Path, ranking: Ranking, say: Say) -> None:
         self.path, self.ranking, self.say = path, ranking, say
         self._spaces = {cell: _space(ranking, cell) for cell in ranking.plan.budgets}
-        self._studies: dict[Cell, optuna.Study] = {}
+        # How many trials each study has.
         self._counts: dict[Cell, int] = {}
         with self._optional():
             try:
@@ -99,17 +100,18 @@ class Database:
         try:
             yield
         except _FAULTS as error:
-            self._studies.clear()
+            self._counts.clear()
             reason = str(error.__cause__ or error).partition("\n")[0]
             self.say(f"warning: {self.path} is behind until the next `gamrl tables`: {reason}")
 
     def follow(self, record: Record) -> None:
-        if (cell := Cell(record.setting.size, record.setting.algorithm)) in self._studies:
+        if (cell := Cell(record.setting.size, record.setting.algorithm)) in self._counts:
             with self._optional():
                 self._extend(cell)
 
     def _open(self, path: Path) -> None:
         storage = open_storage(path)
+        self._engine = storage.engine
         for cell in self.ranking.plan.budgets:
             minimise = self.ranking.plan.layout.minimise
             direction = StudyDirection.MINIMIZE if minimise else StudyDirection.MAXIMIZE
@@ -121,8 +123,9 @@ class Database:
             pairs = zip(stored, self._trials(cell, 0), strict=False)
             if sum(_stamp(old) == _stamp(new) for old, new in pairs) < len(stored):
                 optuna.delete_study(study_name=str(cell), storage=storage)
-                study, stored = create(), []
-            self._studies[cell], self._counts[cell] = study, len(stored)
+                create()
+                stored = []
+            self._counts[cell] = len(stored)
             self._extend(cell)
 
     def _trials(self, cell: Cell, start: int) -> Iterator[FrozenTrial]:
@@ -133,7 +136,7 @@ class Database:
 
     def _extend(self, cell: Cell) -> None:
         for trial in self._trials(cell, self._counts[cell]):
-            self._studies[cell].add_trial(trial)
+            add_trial(self._engine, str(cell), self._counts[cell], trial)
             self._counts[cell] += 1
 
 
