@@ -28,7 +28,7 @@ def seconds(work: Callable[[], object], repeats: int = 5) -> float:
 
 
 def show(label: str, figure: str) -> None:
-    print(f"  {label:<58}{figure}", flush=True)
+    print(f"  {label:<57} {figure}", flush=True)
 
 
 def given_file(variable: str) -> Path | None:

@@ -1,4 +1,4 @@
-"""A trial's peak memory on random data, at and near the limits. Takes about half an hour."""
+"""A trial's peak memory on random data, at and near the limits. Takes about an hour."""
 
 import random
 import resource

@@ -12,10 +12,10 @@ from gamrl_ray import MotifTask, run_sweep
 from gamrl_ray.report.statistics import estimate
 from gamrl_ray.sweep.on_ray.cluster import ray_session
 
-TRIALS, SEARCH_SEEDS = 20, range(6)
+TRIALS, SEARCH_SEEDS = 20, range(5)
 # With so few updates, the settings decide how far a run gets.
 TASK = MotifTask(max_updates=250)
-SETTINGS = {"sizes": [500], "algorithms": ["dpg_off"], "eval_seeds": 3, "search_batch": 4}
+SETTINGS = {"sizes": [500], "algorithms": ["dpg_off"], "eval_seeds": 2, "search_batch": 4}
 SEARCH = ["lr=1e-4..1e-1", "batch_size=16..128"]
 
 

@@ -64,7 +64,7 @@ def test_words_match_whole():
     assert values("contains:a cat", ["a cat", "a cats", "cat a"], words) == [1, 0, 0]
 
 
-def test_the_posters_features_are_zero_when_present():
+def test_the_published_features_are_zero_when_present():
     specs = feature_specs("10001011111000")
     patterns = {name: specs[name].rpartition(":")[2] for name in ("d1", "d2", "d3")}
     assert patterns == {"d1": "10101101011010", "d2": "1001001100100110", "d3": "0011001"}

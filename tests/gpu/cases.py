@@ -24,8 +24,8 @@ def ends_in_b(text):
 
 
 def _data(folder):
-    coins, path = random.Random(0), folder / "words.txt"
-    texts = ("".join(coins.choices("abcd", k=coins.randint(3, 6))) for _ in range(600))
+    source, path = random.Random(0), folder / "words.txt"
+    texts = ("".join(source.choices("abcd", k=source.randint(3, 6))) for _ in range(600))
     path.write_text("\n".join(texts))
     features = ["fraction:ab", "regex:a.c", "count:d", "length", "starts:a"]
     return gamrl_ray.DataTask(

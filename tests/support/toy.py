@@ -89,7 +89,7 @@ def sweep_without_ray(
     task, out, slots=1, shuffle=0, stop_after=None, say=print, fails=lambda x: False, **settings
 ):
     """The real scheduler, with jobs that end in random order. Returns the jobs that it ran."""
-    folder, cpu, coins = SweepFolder(out), torch.device("cpu"), random.Random(shuffle)
+    folder, cpu, generator = SweepFolder(out), torch.device("cpu"), random.Random(shuffle)
     stored = folder.read_plan() if folder.plan_path.exists() else None
     asked = SweepSettings(out=out, **settings)
     plan = make_plan(task, asked, stored, say)
@@ -100,7 +100,7 @@ def sweep_without_ray(
     while not scheduler.is_finished and len(done) != stop_after:
         while len(running) < slots and (job := scheduler.next_job()):
             running.append(job)
-        job = running.pop(coins.randrange(len(running)))
+        job = running.pop(generator.randrange(len(running)))
         if job.setting is None:
             scheduler.prepared(job, prepare(task, job.replicate, cpu))
             continue

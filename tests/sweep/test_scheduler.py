@@ -142,10 +142,10 @@ def test_a_preparation_that_always_raises_fails_its_runs_and_ends(tmp_path):
 
 def test_the_default_grid_keeps_64_slots_busy_and_prepares_each_prior_once(tmp_path):
     scheduler = started(MotifTask(), tmp_path, slots=64, num_samples=200)
-    coins, running, now, starts, preparations = random.Random(0), [], 0.0, [], Counter()
+    generator, running, now, starts, preparations = random.Random(0), [], 0.0, [], Counter()
     while not scheduler.is_finished:
         while len(running) < 64 and (job := scheduler.next_job()):
-            end = now + (coins.uniform(15, 25) if job.setting else coins.random() / 100)
+            end = now + (generator.uniform(15, 25) if job.setting else generator.random() / 100)
             heapq.heappush(running, (end, job))
             starts += [(now, end)] * bool(job.setting and job.setting.phase == "search")
         now, job = heapq.heappop(running)

@@ -19,8 +19,8 @@ pytestmark = pytest.mark.xdist_group("own problems")
 
 @pytest.fixture(scope="module")
 def words(tmp_path_factory):
-    coins, path = random.Random(0), tmp_path_factory.mktemp("data") / "words.txt"
-    texts = ("".join(coins.choices("abcd", k=coins.randint(3, 6))) for _ in range(600))
+    source, path = random.Random(0), tmp_path_factory.mktemp("data") / "words.txt"
+    texts = ("".join(source.choices("abcd", k=source.randint(3, 6))) for _ in range(600))
     path.write_text("\n".join(texts))
     return path
 
