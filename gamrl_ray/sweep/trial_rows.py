@@ -1,6 +1,6 @@
 """Adding a finished trial to Optuna's SQL storage, in one statement a table.
 
-`Study.add_trial` makes three queries for each point of a curve, which would double the driver's work.
+`Study.add_trial` makes three queries for each point of a curve, and so doubles the driver's work.
 The tests read these rows back through Optuna and its dashboard.
 """
 
