@@ -1,5 +1,6 @@
 """The one training loop: rounds of updates, until the stopping rule or the cap."""
 
+import math
 import random
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -56,6 +57,11 @@ class Training:
         """Yields once for each round, in which the caller makes its updates."""
         state, progress, schedule = self.state, self.state.progress, self.schedule
         if not progress.step:
+            if schedule.warm_up_until_kl is not None:
+                state.stalls.is_warming, state.stalls.decays = True, schedule.decays
+                state.optimiser.lr = self.lr / 3**schedule.decays
+                # Mending what its own first steps broke is no progress.
+                state.stalls.best_kl = self.monitor.latest(state).get("kl", math.inf)
             self.publish()
             progress.converged = self.monitor.is_within(schedule.enough_kl, state)
         while progress.step < schedule.max_updates and not progress.converged:
@@ -65,8 +71,17 @@ class Training:
             yield
             self.publish()
             progress.converged = self.monitor.is_within(schedule.enough_kl, state)
+            if state.stalls.is_warming:
+                self._warm_up()
             if not (progress.converged or schedule.linear_decay or progress.annealing):
                 self._decay_if_stalled()
+
+    def _warm_up(self) -> None:
+        stalls, kl = self.state.stalls, self.monitor.latest(self.state).get("kl", math.inf)
+        stalls.is_warming = bool(stalls.decays) and kl > (self.schedule.warm_up_until_kl or 0)
+        if stalls.is_warming:
+            stalls.rounds, stalls.decays = 0, stalls.decays - 1
+            self.state.optimiser.lr *= 3
 
     def _decay_if_stalled(self) -> None:
         state, progress, schedule = self.state, self.state.progress, self.schedule

@@ -12,6 +12,7 @@ class Stalls:
     # Since KL last fell, or since the learning rate did.
     rounds: int = 0
     decays: int = 0
+    is_warming: bool = False
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,9 @@ class Schedule:
     patience: int = 3
     tolerance: float = 0.005
     decays: int = 2
+    # Large steps wreck a policy that is near p. So the rate starts where the decays would end,
+    # and triples after each round until KL is below this.
+    warm_up_until_kl: float | None = None
     # Where KL is too noisy to steer by: run to the cap, under a learning rate that falls to 0.
     linear_decay: bool = False
     # The share of the updates over which it falls, at the end.

@@ -40,7 +40,7 @@ class Preset:
 _PAPER = Schedule(max_updates=3000, batch_size=128, target_ess=2400, patience=3, tolerance=0.02)
 _SMOKE = Schedule(max_updates=30, round_updates=10, target_ess=200, max_draws=4000)
 PRESETS: dict[PresetName, Preset] = {
-    "compact": Preset(),
+    "compact": Preset(schedule=Schedule(warm_up_until_kl=0.15)),
     "paper": Preset(
         Architecture(hidden=200, layers=2, dropout=0.2, positional=False),
         schedule=_PAPER,
