@@ -11,6 +11,7 @@ from gamrl_ray import compat
 if TYPE_CHECKING:
     from gamrl_ray.contracts import check
     from gamrl_ray.errors import UserError
+    from gamrl_ray.features.calls import batched
     from gamrl_ray.models.network import Network
     from gamrl_ray.models.policy import Scores
     from gamrl_ray.models.sampler import Sampler
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from gamrl_ray.tasks.bleu.task import BleuTask
     from gamrl_ray.tasks.custom import EnergyTask
     from gamrl_ray.tasks.data import DataTask
+    from gamrl_ray.tasks.lm.task import LmTask
     from gamrl_ray.tasks.mdp.task import MdpTask
     from gamrl_ray.tasks.motif.task import MotifTask
     from gamrl_ray.tasks.table import TableTask
@@ -42,6 +44,7 @@ _MODULES = {
     "DataTask": "tasks.data",
     "EnergyTask": "tasks.custom",
     "Layout": "results.layout",
+    "LmTask": "tasks.lm.task",
     "LogRange": "options",
     "LossState": "training.loss",
     "MdpTask": "tasks.mdp.task",
@@ -64,6 +67,7 @@ _MODULES = {
     "Tunable": "options",
     "UserError": "errors",
     "Vocabulary": "sequences.vocabulary",
+    "batched": "features.calls",
     "check": "contracts",
     "load_run": "runs.trained",
     "option": "options",
@@ -78,6 +82,7 @@ __all__ = [
     "DataTask",
     "EnergyTask",
     "Layout",
+    "LmTask",
     "LogRange",
     "LossState",
     "MdpTask",
@@ -100,6 +105,7 @@ __all__ = [
     "Tunable",
     "UserError",
     "Vocabulary",
+    "batched",
     "check",
     "load_run",
     "option",

@@ -24,6 +24,11 @@ def digest(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
 
 
+def shipped_folder(key: str) -> Path:
+    """Where a worker keeps the files that it got from the head, such as a pretrained model."""
+    return Path.home() / ".cache/gamrl-ray" / key
+
+
 def write_atomically(path: Path, content: bytes) -> None:
     """Leave either the whole new file or whatever was there before."""
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")

@@ -13,8 +13,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gamrl_ray.models.policy import Policy, Scores
-from gamrl_ray.models.twisted import Twisted, TwistScores
+from gamrl_ray.models.policy import Policy
+from gamrl_ray.models.twisted import Twist
 from gamrl_ray.training.loop import Training
 from gamrl_ray.training.loss import Minibatch
 from gamrl_ray.training.off_policy import OffPolicy
@@ -27,11 +27,11 @@ class ContrastiveTwist(OffPolicy):
 
     def set_up(self, training: Training) -> None:
         super().set_up(training)
-        assert isinstance(training.average, Twisted)
+        assert isinstance(training.average, Twist)
         training.average.is_calibrated = True
 
-    def loss(self, samples: Minibatch, scores: Scores, state: Any) -> Tensor:
-        assert isinstance(scores, TwistScores) and isinstance(samples.proposal, Policy)
+    def loss(self, samples: Minibatch, scores: Any, state: Any) -> Tensor:
+        assert isinstance(samples.proposal, Policy)
         twists = scores.twists
         with torch.no_grad():
             proposed = samples.proposal.score(samples.batch).tokens.cumsum(0)

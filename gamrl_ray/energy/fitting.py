@@ -1,7 +1,6 @@
 """Fitting a GAM's λ: how many samples that takes, and which features they cannot fit."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal
@@ -9,8 +8,16 @@ from typing import Literal
 import numpy as np
 import torch
 
+from gamrl_ray import progress
 from gamrl_ray.energy.gam import Gam, satisfies
-from gamrl_ray.energy.moments import RIDGE, Tally, solve_by_rejection, solve_by_snis
+from gamrl_ray.energy.moments import (
+    RIDGE,
+    Solver,
+    Tally,
+    solve_by_rejection,
+    solve_by_snis,
+    solve_for,
+)
 from gamrl_ray.errors import require
 from gamrl_ray.features.specs import Feature, measure_all
 from gamrl_ray.inference.pool import draws_at_once, still_needed
@@ -18,7 +25,6 @@ from gamrl_ray.models.sampler import Sampler
 from gamrl_ray.sequences.batch import Batch
 
 Estimator = Literal["snis", "rejection"]
-Solver = Callable[[Tally, np.ndarray], np.ndarray]
 # Boosting what fewer samples than this show would boost its unseen relatives without limit.
 FEWEST_EXAMPLES = 5
 # A miss of less than this many of a feature's units is not worth more draws or a warning: for a
@@ -60,6 +66,7 @@ class GamFitter:
             if len(tally.counts):
                 weights, fitted = self._solve_what_can_be(tally)
                 ess = 0.0 if (self._missed(tally, weights) & ~fitted).any() else tally.ess(weights)
+            progress.note(f"fitting λ, {tally.draws:,} samples so far")
             n = still_needed(tally.draws, ess, self.target_ess, self.max_draws)
         require(
             len(tally.counts),
@@ -79,13 +86,9 @@ class GamFitter:
     def _solve(
         self, tally: Tally, fitted: np.ndarray, ridges: np.ndarray, solver: Solver = solve_by_snis
     ) -> np.ndarray:
-        """λ, found with each feature measured from its target and in its own unit."""
-        reachable = np.clip(self.targets, tally.values.min(0), tally.values.max(0))
-        units = np.where(tally.units > 0, tally.units, 1.0)
-        standard = replace(tally, values=((tally.values - reachable) / units)[:, fitted])
-        weights = np.zeros(len(fitted))
-        weights[fitted] = solver(standard, ridges[fitted])
-        return weights / units
+        own, weights = replace(tally, values=tally.values[:, fitted]), np.zeros(len(fitted))
+        weights[fitted] = solve_for(own, np.array(self.targets)[fitted], ridges[fitted], solver)
+        return weights
 
     def _solve_what_can_be(self, tally: Tally) -> tuple[np.ndarray, np.ndarray]:
         """λ, with 0 for each feature that too few samples show, and a mask of the others."""

@@ -4,13 +4,15 @@ With φ measured from its target, the objective is log Σ count · exp⟨λ, φ�
 convex.
 """
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 from scipy.special import logsumexp, softmax
 
 RIDGE = 1e-5
+Solver = Callable[["Tally", np.ndarray], np.ndarray]
 
 
 def resolution(values: np.ndarray) -> float:
@@ -114,3 +116,16 @@ def solve_by_rejection(
         weights = weights + 0.1 * _newton_step(tally, weights, gradient, ridges, trust=40.0)
         path.append(weights)
     return np.mean(path[200:], 0)
+
+
+def solve_for(
+    tally: Tally,
+    targets: np.ndarray,
+    ridges: np.ndarray | None = None,
+    solver: Solver = solve_by_snis,
+) -> np.ndarray:
+    """λ, found with each feature measured from its target and in its own unit."""
+    reachable = np.clip(targets, tally.values.min(0), tally.values.max(0))
+    units = np.where(tally.units > 0, tally.units, 1.0)
+    standard = replace(tally, values=(tally.values - reachable) / units)
+    return solver(standard, np.full(len(units), RIDGE) if ridges is None else ridges) / units

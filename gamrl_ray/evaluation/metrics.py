@@ -121,13 +121,12 @@ def assess_policy(
     if ruled_out > CLEAR_SHARE and not evaluation.goals.required:
         warnings.append(f"{ruled_out:.0%} of the policy's samples have P(x) = 0")
     # π's own samples have a perfect ESS when it has collapsed, so they cannot vouch for coverage.
-    if (trusted := min(cover.ess, evaluation.reference.pool.ess)) < TRUSTED_ESS:
-        warnings.insert(
-            0,
-            f"the effective sample size is only {trusted:.0f}, too low to trust log Z, KL and the "
-            "energy's moments",
-        )
-    return metrics, warnings
+    return metrics, thin_evidence(min(cover.ess, evaluation.reference.pool.ess)) + warnings
+
+
+def thin_evidence(ess: float) -> list[str]:
+    doubted = "too low to trust log Z, KL and the energy's moments"
+    return [f"the effective sample size is only {ess:.0f}, {doubted}"] if ess < TRUSTED_ESS else []
 
 
 def _as_keys(batch: Batch) -> list[bytes]:

@@ -1,7 +1,10 @@
 """Energies and splits as a bundle holds them, for the cache and for trained runs."""
 
+import zlib
+from collections.abc import Iterable
 from functools import partial
 
+import numpy as np
 import torch
 
 from gamrl_ray.energy.checked import CheckedEnergy
@@ -18,6 +21,8 @@ from gamrl_ray.models.policy import Policy
 from gamrl_ray.models.sampler import EvenMixture, Sampler
 from gamrl_ray.sequences.batch import Batch
 from gamrl_ray.storage import Bundle
+
+MOST_TEXT_BYTES = 10 * 2**20
 
 
 def store_batches(bundle: Bundle, **batches: Batch) -> None:
@@ -95,3 +100,15 @@ def restore_reference(
     if "pilot" in bundle.info:
         proposal = EvenMixture(proposal, restore_network(bundle, "pilot", device))
     return Reference.restore(bundle, proposal, device)
+
+
+def store_texts(bundle: Bundle, texts: Iterable[str]) -> None:
+    """For judging novelty. Each stored model has a copy, so a large file is left out."""
+    joined = "\n".join(sorted(set(texts))).encode()
+    if len(joined) <= MOST_TEXT_BYTES:
+        bundle.add("file", {"texts": np.frombuffer(zlib.compress(joined), np.uint8)})
+
+
+def restore_texts(bundle: Bundle) -> list[str] | None:
+    stored = bundle.group("file")
+    return zlib.decompress(stored["texts"].tobytes()).decode().split("\n") if stored else None

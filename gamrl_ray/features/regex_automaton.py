@@ -5,16 +5,16 @@ import json
 import re
 import subprocess
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
 from gamrl_ray.features.automata import MAX_STATES, Automaton, NoAutomaton, from_moves
-from gamrl_ray.sequences.vocabulary import Vocabulary
 from gamrl_ray.storage import Json
 
 COMPILER, SECONDS = Path(__file__).with_name("regex_compiler.py"), 10
-MAX_MOVES = 10_000_000
+MAX_MOVES, ANYTHING = 10_000_000, "(?:.|\n)*"
 # An escape, a class of characters, or one character.
 PIECE = re.compile(r"\\.|\[\^?\]?(?:\\.|[^\]\\])*\]|.", re.DOTALL)
 # interegular reads these differently from Python, or not at all.
@@ -32,8 +32,9 @@ def _whole_text(pattern: str) -> str:
         else:
             branches[-1].append(piece)
     for pieces in branches:
-        pieces[:] = pieces[1:] if pieces[:1] == ["^"] else [".*", *pieces]
-        pieces[:] = pieces[:-1] if pieces[-1:] == ["$"] else [*pieces, ".*"]
+        pieces[:] = pieces[1:] if pieces[:1] == ["^"] else [ANYTHING, *pieces]
+        # Python's $ also matches before a last line break.
+        pieces[:] = [*pieces[:-1], "\n?"] if pieces[-1:] == ["$"] else [*pieces, ANYTHING]
     return "|".join(map("".join, branches))
 
 
@@ -47,16 +48,14 @@ def _compiled(pattern: str) -> Json | None:
     return None if done.returncode else dict(json.loads(done.stdout))
 
 
-def searching(pattern: str, vocabulary: Vocabulary) -> Automaton:
-    text = "".join(vocabulary.symbols)
+def searching(pattern: str, symbols: Sequence[str], separator: str = "") -> Automaton:
+    text = "".join(symbols)
     is_plain = text.isascii() and text.isprintable()
-    is_sound = not (
-        UNSOUND.search(pattern) or "\n" in text or (BY_SCRIPT.search(pattern) and not is_plain)
-    )
+    is_sound = not (UNSOUND.search(pattern) or (BY_SCRIPT.search(pattern) and not is_plain))
     if not is_sound or (machine := _compiled(pattern)) is None:
         raise NoAutomaton("its expression cannot be compiled")
     by_character, keys, accepts = np.array(machine["moves"]), machine["keys"], machine["accepts"]
-    if len(accepts) >= MAX_STATES or len(accepts) * len(vocabulary) > MAX_MOVES:
+    if len(accepts) >= MAX_STATES or len(accepts) * len(symbols) > MAX_MOVES:
         raise NoAutomaton(f"its {len(accepts):,} states are too many")
 
     def after(states: np.ndarray, characters: str) -> np.ndarray:
@@ -65,7 +64,6 @@ def searching(pattern: str, vocabulary: Vocabulary) -> Automaton:
         return states
 
     # A state of its own for the start, since only later words have a space before them.
-    space = " " * (vocabulary.unit == "words")
-    states = np.concatenate([[0], after(np.arange(len(accepts)), space)])
-    moves = np.stack([after(states, symbol) + 1 for symbol in vocabulary.symbols], 1)
+    states = np.concatenate([[0], after(np.arange(len(accepts)), separator)])
+    moves = np.stack([after(states, symbol) + 1 for symbol in symbols], 1)
     return from_moves(moves, [accepts[0], *accepts])

@@ -1,11 +1,10 @@
 """Features φ(x) of whole sequences, and the short specs that name them."""
 
+import importlib.util
 import math
-import reprlib
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 
 import torch
 from torch import Tensor
@@ -13,9 +12,11 @@ from torch import Tensor
 from gamrl_ray.errors import UserError, require
 from gamrl_ray.features import patterns
 from gamrl_ray.features.automata import Automaton, matching
+from gamrl_ray.features.calls import values_of
 from gamrl_ray.features.regex_automaton import searching
 from gamrl_ray.features.regular_expression import RegularExpression
 from gamrl_ray.sequences.batch import Batch
+from gamrl_ray.sequences.text import composed
 from gamrl_ray.sequences.vocabulary import Vocabulary, tokenise
 from gamrl_ray.user_code.importing import import_function
 
@@ -25,10 +26,11 @@ IUPAC = {
     **{"B": "CGT", "D": "AGT", "H": "ACT", "V": "ACG", "N": "ACGT"},
 }
 COMPLEMENT = str.maketrans("ACGT", "TGCA")
+NO_NEGATED_FUNCTION = "not: does not take a function; negate it in your code"
 Span = Callable[[int], tuple[float, float]]
 
 
-def _zero_to_one(length: int) -> tuple[float, float]:
+def zero_to_one(length: int) -> tuple[float, float]:
     return 0, 1
 
 
@@ -36,7 +38,7 @@ def _zero_to_one(length: int) -> tuple[float, float]:
 class Feature:
     measure: Callable[[Batch], Tensor]
     # The least and greatest value at a given length, which rejection sampling needs for a bound.
-    span: Span | None = _zero_to_one
+    span: Span | None = zero_to_one
     # Builds the same function as a finite automaton, or raises NoAutomaton.
     automaton: Callable[[], Automaton] | None = None
 
@@ -96,19 +98,30 @@ def _fraction(text: str, vocabulary: Vocabulary) -> Feature:
     )
 
 
-def _dna(codes: str, vocabulary: Vocabulary) -> Feature:
+def _strands(kind: str, codes: str) -> list[list[str]]:
+    """The bases that each position allows. DNA has a second strand, and RNA has not."""
     unknown = sorted(set(codes.upper()) - set(IUPAC))
     require(not unknown, f"{''.join(unknown)!r} is not an IUPAC code")
-    bases = [symbol.upper().replace("U", "T") for symbol in vocabulary.symbols]
     forward = [IUPAC[code] for code in codes.upper()]
     backward = [allowed.translate(COMPLEMENT) for allowed in reversed(forward)]
-    plus, minus = (
+    return [forward, backward] if kind == "dna" else [forward]
+
+
+def strands_pattern(kind: str, codes: str) -> str:
+    """The same as a regular expression."""
+    spelled = ([x.replace("T", "TU") for x in strand] for strand in _strands(kind, codes))
+    return "|".join("".join(f"[{x}{x.lower()}]" for x in strand) for strand in spelled)
+
+
+def _nucleotides(kind: str, codes: str, vocabulary: Vocabulary) -> Feature:
+    bases = [symbol.upper().replace("U", "T") for symbol in vocabulary.symbols]
+    strands = [
         [frozenset(i for i, base in enumerate(bases) if base in set(allowed)) for allowed in strand]
-        for strand in (forward, backward)
-    )
+        for strand in _strands(kind, codes)
+    ]
     return Feature(
-        lambda batch: patterns.contains(batch, plus) | patterns.contains(batch, minus),
-        automaton=partial(matching, [plus, minus], len(vocabulary), "contains"),
+        lambda batch: reduce(torch.maximum, (patterns.contains(batch, x) for x in strands)),
+        automaton=partial(matching, strands, len(vocabulary), "contains"),
     )
 
 
@@ -116,7 +129,7 @@ def _regex(pattern: str, vocabulary: Vocabulary) -> Feature:
     expression = RegularExpression(pattern)
     return Feature(
         lambda batch: on_device_of(batch, expression.found_in(vocabulary.decode(batch))),
-        automaton=partial(searching, pattern, vocabulary),
+        automaton=partial(searching, pattern, vocabulary.symbols, vocabulary.separator),
     )
 
 
@@ -124,10 +137,8 @@ def on_device_of(batch: Batch, values: Sequence[float]) -> Tensor:
     return torch.tensor(values, dtype=torch.float64, device=batch.device)
 
 
-def _negated(spec: str, vocabulary: Vocabulary) -> Feature:
-    require(not names_a_function(spec), "not: does not take a function; negate it in your code")
-    inner = _parse(spec, vocabulary)
-    require(inner.span is _zero_to_one, "not: needs a feature that lies between 0 and 1")
+def negated(inner: Feature) -> Feature:
+    require(inner.span is zero_to_one, "not: needs a feature that lies between 0 and 1")
     build = inner.automaton
     return Feature(
         lambda batch: 1 - inner.measure(batch).double(),
@@ -135,46 +146,47 @@ def _negated(spec: str, vocabulary: Vocabulary) -> Feature:
     )
 
 
-def _length(power: int, vocabulary: Vocabulary) -> Feature:
+def _not(spec: str, vocabulary: Vocabulary) -> Feature:
+    require(not names_a_function(spec), NO_NEGATED_FUNCTION)
+    return negated(_parse(spec, vocabulary))
+
+
+def length(power: int, symbols: int) -> Feature:
     return Feature(
         lambda batch: batch.lengths**power,
         lambda length: (length**power, length**power),
-        partial(Automaton.of_length, len(vocabulary), lambda lengths: lengths**power),
+        partial(Automaton.of_length, symbols, lambda lengths: lengths**power),
     )
 
 
-def _imported(name: str, vocabulary: Vocabulary) -> Feature:
+def imported(name: str, decode: Callable[[Batch], list[str]]) -> Feature:
     function = import_function(name)
-
-    def value(text: str) -> float:
-        number = function(text)
-        with suppress(TypeError, ValueError, OverflowError):
-            if math.isfinite(number):
-                return float(number)
-        shown = " ".join(reprlib.repr(number).split())
-        raise UserError(f"{name} gave {shown} for {text[:60]!r}; a feature gives one finite number")
-
     return Feature(
-        lambda batch: on_device_of(batch, list(map(value, vocabulary.decode(batch)))), span=None
+        lambda batch: on_device_of(batch, values_of(name, function, decode(batch))), span=None
     )
 
 
-KINDS = {
+KINDS: dict[str, Callable[[str, Vocabulary], Feature]] = {
     "contains": _contains,
     "starts": _starts,
     "ends": _ends,
     "count": _count,
     "fraction": _fraction,
-    "dna": _dna,
+    "dna": partial(_nucleotides, "dna"),
+    "rna": partial(_nucleotides, "rna"),
     "regex": _regex,
-    "not": _negated,
+    "not": _not,
 }
 # Powers of the length.
 PLAIN = {"length": 1, "length_squared": 2}
 
 
 def names_a_function(spec: str) -> bool:
-    return ":" in spec and spec.partition(":")[0] not in KINDS
+    kind, colon, text = spec.partition(":")
+    if kind == "rna":  # Release 1.0 took it for a module, and a user may have one of that name.
+        is_motif = text.isupper() and set(text) <= set(IUPAC)
+        return not is_motif and importlib.util.find_spec(kind) is not None
+    return bool(colon) and kind not in KINDS
 
 
 def function_of(spec: str) -> Callable[..., object] | None:
@@ -184,13 +196,13 @@ def function_of(spec: str) -> Callable[..., object] | None:
 
 def _parse(spec: str, vocabulary: Vocabulary) -> Feature:
     if spec in PLAIN:
-        return _length(PLAIN[spec], vocabulary)
+        return length(PLAIN[spec], len(vocabulary))
     known = ", ".join([*(f"{kind}:" for kind in KINDS), *PLAIN])
     advice = f"features are {known} and module:function"
     require(":" in spec, advice)
     if names_a_function(spec):
         try:
-            return _imported(spec, vocabulary)
+            return imported(spec, vocabulary.decode)
         except UserError as error:
             raise UserError(f"{error}; {advice}") from None
     kind, _, text = spec.partition(":")
@@ -203,3 +215,17 @@ def parse_feature(spec: str, vocabulary: Vocabulary) -> Feature:
         return _parse(spec, vocabulary)
     except UserError as error:
         raise UserError(f"feature {spec!r}: {error}") from None
+
+
+def parse_moments(texts: Sequence[str]) -> dict[str, float]:
+    """Targets by spec, from SPEC=NUMBER."""
+    targets = {}
+    for text in texts:
+        spec, _, number = composed(text).rpartition("=")
+        require(spec not in targets, "--moment gives one feature two targets")
+        try:
+            targets[spec] = float(number)
+        except ValueError:
+            targets[spec] = math.nan
+        require(spec and math.isfinite(targets[spec]), f"--moment {text!r} is not SPEC=NUMBER")
+    return targets

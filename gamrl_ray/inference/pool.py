@@ -50,8 +50,7 @@ class Pool:
 
     def store(self, bundle: Bundle, name: str) -> None:
         bundle.info[name] = {"draws": self.draws}
-        tensors = {
-            "tokens": self.batch.packed,
+        tensors = self.batch.tensors() | {
             "log_energy": self.log_energy,
             "log_proposal": self.log_proposal,
         }
@@ -60,7 +59,7 @@ class Pool:
     @classmethod
     def restore(cls, bundle: Bundle, name: str, device: torch.device) -> "Pool":
         tensors = {k: torch.tensor(v, device=device) for k, v in bundle.group(name).items()}
-        batch, draws = Batch(tensors["tokens"]), bundle.info[name]["draws"]
+        batch, draws = Batch.from_tensors(tensors), bundle.info[name]["draws"]
         return cls(batch, tensors["log_energy"], tensors["log_proposal"], draws)
 
     def __len__(self) -> int:

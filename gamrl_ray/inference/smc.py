@@ -11,12 +11,13 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from gamrl_ray import progress
 from gamrl_ray.errors import require
 from gamrl_ray.inference.pool import LogEnergy
 from gamrl_ray.models.devices import batching_for
 from gamrl_ray.models.policy import Policy
 from gamrl_ray.models.stepping import categorical
-from gamrl_ray.models.twisted import Twisted
+from gamrl_ray.models.twisted import Twist
 from gamrl_ray.sequences.batch import END, KEPT_TOKENS, Batch
 
 MAX_PARTICLES = 100_000
@@ -70,6 +71,7 @@ class Smc:
             parts.append(found.one_each(generator))
             estimates.append(found.log_z)
             missing -= len(parts[-1])
+            progress.note(f"SMC has {min(n - missing, n):,} of {n:,} samples")
             tried = self.particles * sum(map(len, estimates))
             require(missing < n or tried < PATIENCE, f"none of {tried:,} particles has P(x) > 0")
         return Batch.concat(parts)[:n], torch.cat(estimates)
@@ -84,7 +86,7 @@ class Smc:
     def run(self, runs: int, generator: torch.Generator, held: Batch | None = None) -> Particles:
         """With `held`, each run's first particle is that sequence."""
         policy, size, n = self.policy, self.particles, runs * self.particles
-        resamples = isinstance(policy, Twisted) and policy.is_calibrated and size > 1
+        resamples = isinstance(policy, Twist) and policy.is_calibrated and size > 1
         stepper, ids = (
             policy.stepper(),
             torch.zeros(policy.max_length, n, device=policy.device).long(),

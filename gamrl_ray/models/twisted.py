@@ -83,7 +83,14 @@ class TwistScores(Scores):
         return (rises * self.counted).cumsum(0) + learned.gather(0, self.counted.cumsum(0) - 1)
 
 
-class Twisted(Policy):
+class Twist(Policy):
+    """Its scores have `prior_prefixes` and `twists`, and its steps `fixed` and `learned`."""
+
+    # Whether ψ is right across prefixes, and not only across one prefix's next ids.
+    is_calibrated = False
+
+
+class Twisted(Twist):
     kind = "twisted"
 
     def __init__(self, prior: Network, table: TwistTable, has_memory: bool, seed: int) -> None:
@@ -91,8 +98,6 @@ class Twisted(Policy):
         super().__init__()
         self.symbols, self.max_length = prior.symbols, prior.max_length
         self.prior, self.table = copy.deepcopy(prior).requires_grad_(False).eval(), table
-        # Whether ψ is right across prefixes, and not only across one prefix's next ids.
-        self.is_calibrated = False
         units = prior.architecture.hidden
         with global_stream(seed, "twist"):
             self.memory = Memory(self.symbols, self.max_length) if has_memory else None

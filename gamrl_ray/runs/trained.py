@@ -1,38 +1,39 @@
 """Using a trained run: sampling, scoring and translating."""
 
+import copy
 import math
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
 from gamrl_ray.errors import UserError, require
 from gamrl_ray.evaluation import stored
-from gamrl_ray.evaluation.description import Description, stored_vocabulary
-from gamrl_ray.evaluation.metrics import SAMPLES, TRUSTED_ESS
+from gamrl_ray.evaluation.description import Description
+from gamrl_ray.evaluation.metrics import TRUSTED_ESS
 from gamrl_ray.inference.pool import LogEnergy, Pool
 from gamrl_ray.inference.quasi_rejection import QuasiRejection
 from gamrl_ray.inference.smc import Smc
 from gamrl_ray.models.devices import choose_device
 from gamrl_ray.models.network import Network
-from gamrl_ray.models.networks import register_network, stored_kind
+from gamrl_ray.models.networks import register_network
 from gamrl_ray.models.policy import Policy
 from gamrl_ray.models.translator import Translator
-from gamrl_ray.models.twisted import restore_policy
 from gamrl_ray.results.folder import SweepFolder
 from gamrl_ray.results.records import Record
 from gamrl_ray.runs.executing import MODEL, RESULT, run_alone
+from gamrl_ray.runs.stored_models import Pretrained, Sequences
 from gamrl_ray.seeding import stream
 from gamrl_ray.sequences.batch import Batch
 from gamrl_ray.sequences.text import composed
-from gamrl_ray.storage import Bundle, validated
+from gamrl_ray.storage import Bundle, Json, validated
 from gamrl_ray.tasks.base import Task
 from gamrl_ray.tasks.bleu.subwords import Subwords
 from gamrl_ray.tasks.bleu.translation import TextModel
 from gamrl_ray.user_code.trust import Trust
 
 Model = Literal["policy", "prior"]
-CHUNK = 20_000
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,7 @@ class Filtered:
     total_variation: float
     # False where the estimates rest on too small an effective sample.
     trusted: bool
+    batch: Batch = field(default=Batch.of([]), repr=False, compare=False)
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,7 @@ class Resampled:
     sequences: list[str]
     log_z: float
     log_z_error: float
+    batch: Batch = field(default=Batch.of([]), repr=False, compare=False)
 
 
 class Run:
@@ -64,14 +67,37 @@ class Run:
         bundle: Bundle | None,
         device: str = "auto",
         trust: Trust | None = None,
+        model_cache: str | Path | None = None,
     ) -> None:
         """`trust` is for a run from a file, whose code may not be the user's."""
         self._trust, self._admitted = trust, set[str]()
         self.record, self._bundle, self._device = record, bundle, choose_device(device)
+        self._model_cache = Path(model_cache) if model_cache else None
+        self._prompt: str | None = None
 
     @property
     def metrics(self) -> dict[str, float | None]:
         return self.record.metrics
+
+    @property
+    def is_language_model(self) -> bool:
+        return self._bundle is not None and self._bundle.info.get("kind") == "lm"
+
+    def given(self, prompt: str) -> "Run":
+        """A language model's run under another prompt than the first that it was trained on."""
+        require(self.is_language_model, "only a run of the lm task takes a prompt")
+        other = copy.copy(self)
+        vars(other).pop("stored", None)
+        other._prompt = prompt
+        return other
+
+    @cached_property
+    def stored(self) -> Sequences | Pretrained:
+        if not self.is_language_model:
+            return Sequences(self._stored("sequences"), self._device, self._admit)
+        is_trusted = self._trust.vouches_for if self._trust else lambda name: True
+        own = self._stored("lm"), self._device, self._admit
+        return Pretrained(*own, is_trusted, self._prompt, self._model_cache)
 
     def sample(
         self, n: int, model: Model = "policy", seed: int = 0, particles: int | None = None
@@ -83,59 +109,96 @@ class Run:
 
     def sample_chunks(self, n: int, model: Model = "policy", seed: int = 0) -> Iterator[list[str]]:
         """The same samples as `sample`, a bounded number at a time."""
+        return (self.stored.codec.decode(batch) for batch in self.sample_batches(n, model, seed))
+
+    def sample_batches(self, n: int, model: Model = "policy", seed: int = 0) -> Iterator[Batch]:
         require(n >= 0, f"the number of samples must be at least 0, not {n}")
         network, generator = self._network(model), stream(seed, "sampling", self._device)
-        vocabulary = stored_vocabulary(self._stored("sequences"))
-        for start in range(0, n, CHUNK):
-            yield vocabulary.decode(network.sample(min(CHUNK, n - start), generator))
+        for start in range(0, n, self.stored.chunk):
+            yield network.sample(min(self.stored.chunk, n - start), generator)
 
-    def score(self, sequences: Sequence[str], model: Model = "policy") -> list[float]:
-        """Log-probabilities in nats; -inf past the model's length cap."""
-        network, vocabulary = self._network(model), stored_vocabulary(self._stored("sequences"))
-        scores: list[float] = []
-        for start in range(0, len(sequences), CHUNK):
+    def details(
+        self, batch: Batch, model: Model = "policy", log_energy: LogEnergy | None = None
+    ) -> list[Json]:
+        """Each sample's `text`, `tokens`, `log_prob` and, if the run can tell, `log_energy`."""
+        stored, network = self.stored, self._network(model)
+        ids = [
+            [token + stored.offset for token in row]
+            + [stored.ends[0]] * (len(row) < network.max_length)
+            for row in batch.rows()
+        ]
+        columns = {"text": stored.codec.decode(batch), "tokens": ids}
+        scores = {"log_prob": network.log_prob(batch)}
+        if stored.has_energy or log_energy:
+            scores["log_energy"] = stored.energy(log_energy)(batch)
+        columns |= {
+            k: [x if math.isfinite(x) else None for x in v.tolist()] for k, v in scores.items()
+        }
+        return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+    def score(
+        self, sequences: Sequence[str | Sequence[int]], model: Model = "policy"
+    ) -> list[float]:
+        """Log-probabilities in nats of texts, or of `tokens`; -inf past the model's length cap."""
+        network, scores = self._network(model), list[float]()
+        for start in range(0, len(sequences), self.stored.chunk):
             rows = []
-            for number, text in enumerate(sequences[start : start + CHUNK], start + 1):
+            for number, each in enumerate(sequences[start : start + self.stored.chunk], start + 1):
                 try:
-                    rows.append(vocabulary.tokens_of(composed(text))[: network.max_length + 1])
+                    rows.append(self._tokens(each, network.symbols)[: network.max_length + 1])
                 except UserError as error:
                     raise UserError(f"sequence {number}: {error}") from None
             scores += network.log_prob(Batch.of(rows).to(self._device)).tolist()
         return scores
 
+    def _tokens(self, sequence: str | Sequence[int], symbols: int) -> list[int]:
+        stored = self.stored
+        if isinstance(sequence, str):
+            ids = [token + stored.offset for token in stored.codec.tokens_of(composed(sequence))]
+        else:
+            ids = list(sequence)
+            require(all(isinstance(x, int) for x in ids), "its tokens are not whole numbers")
+        ids = ids[:-1] if ids and ids[-1] in stored.ends else ids
+        require(not set(ids) & set(stored.ends), "it goes on after an end token")
+        require(
+            all(0 <= x - stored.offset < symbols for x in ids), "a token is past the vocabulary"
+        )
+        return [each - stored.offset for each in ids]
+
     def quasi_rejection(
         self, n: int, beta: float, seed: int = 0, log_energy: LogEnergy | None = None
     ) -> Filtered:
         """Keep x ~ π with probability min(1, p(x) / (β π(x))). A higher β is closer and slower."""
-        bundle, policy, energy = self._with_energy(n, log_energy)
+        policy, energy = self._with_energy(n, log_energy)
         generator = stream(seed, "sampling", self._device)
-        reference = stored.restore_reference(bundle, self._device)
-        cover = reference.joined(policy, Pool.draw(energy, policy, SAMPLES, generator))
+        reference = self.stored.reference(generator)
+        cover = reference.joined(policy, Pool.draw(energy, policy, self.stored.enough, generator))
         sampler = QuasiRejection.calibrate(energy, policy, beta, *cover)
-        texts = stored_vocabulary(bundle).decode(sampler.sample(n, generator))
-        trusted = min(reference.pool.ess, cover[0].ess) >= TRUSTED_ESS
-        return Filtered(texts, sampler.acceptance, sampler.total_variation, trusted)
+        batch, trusted = sampler.sample(n, generator), min(reference.pool.ess, cover[0].ess)
+        estimates = sampler.acceptance, sampler.total_variation, trusted >= TRUSTED_ESS
+        return Filtered(self.stored.codec.decode(batch), *estimates, batch)
 
     def smc(
         self, n: int, particles: int, seed: int = 0, log_energy: LogEnergy | None = None
     ) -> Resampled:
         """Each sample is from an SMC run of its own. More particles are closer to p, and slower."""
-        bundle, policy, energy = self._with_energy(n, log_energy)
-        batch, log_z = Smc(energy, policy, particles).sample(
-            n, stream(seed, "sampling", self._device)
-        )
-        texts = stored_vocabulary(bundle).decode(batch)
+        policy, energy = self._with_energy(n, log_energy)
+        generator = stream(seed, "sampling", self._device)
+        batch, log_z = Smc(energy, policy, particles).sample(n, generator)
+        texts = self.stored.codec.decode(batch)
         if not n:
-            return Resampled(texts, math.nan, math.nan)
+            return Resampled(texts, math.nan, math.nan, batch)
         shares = log_z.softmax(0) * len(log_z)
         error = float(shares.std()) / math.sqrt(len(log_z)) if len(log_z) > 1 else math.nan
-        return Resampled(texts, float(log_z.logsumexp(0)) - math.log(len(log_z)), error)
+        return Resampled(texts, float(log_z.logsumexp(0)) - math.log(len(log_z)), error, batch)
 
-    def _with_energy(self, n: int, function: LogEnergy | None) -> tuple[Bundle, Policy, LogEnergy]:
+    def _with_energy(self, n: int, function: LogEnergy | None) -> tuple[Policy, LogEnergy]:
         require(n >= 0, f"the number of samples must be at least 0, not {n}")
-        bundle, policy = self._stored("sequences"), self._network("policy")
-        self._admit([], stored.named_code(bundle))
-        return bundle, policy, stored.restore_energy(bundle, self._device, function)
+        return self._network("policy"), self.stored.energy(function)
+
+    def file_sequences(self) -> list[str] | None:
+        """All that the data file had, where it was small enough to store."""
+        return stored.restore_texts(self._stored("sequences"))
 
     def translate(
         self, sentences: Sequence[str], model: Model = "policy", seed: int | None = None
@@ -155,6 +218,7 @@ class Run:
             raise UserError(f"this run has no model: it {self.record.status}, {self.record.reason}")
         uses = {
             "sequences": "sample and score",
+            "lm": "sample and score",
             "translator": "translate",
             "mdp": "its result.json",
         }
@@ -165,26 +229,23 @@ class Run:
 
     def _network(self, model: Model) -> Policy:
         require(model in ("policy", "prior"), f"the model must be policy or prior, not {model!r}")
-        bundle = self._stored("sequences")
-        require(model in bundle.info, "this run's prior is an object of yours, which is not stored")
-        self._admit([stored_kind(bundle, x) for x in (model, f"{model}_prior") if x in bundle.info])
-        return restore_policy(bundle, model, self._device)
+        return self.stored.network(model)
 
-    def _admit(self, networks: list[str], features: Sequence[str] = ()) -> None:
+    def _admit(self, name: str) -> bool:
         """Import the code that is needed now, once, if the rule allows it."""
-        for name in [*(kind for kind in networks if ":" in kind), *features]:
-            if self._trust is not None and name not in self._admitted:
-                self._trust.admit(name)
-                self._admitted.add(name)
-                if name in networks:
-                    register_network(name)
+        if self._trust is None or name in self._admitted:
+            return False
+        self._trust.admit(name)
+        self._admitted.add(name)
+        return True
 
 
 def train(
     task: Task, out: str | Path | None = None, *, device: str = "auto", **settings: Any
 ) -> Run:
     """One run without Ray. Takes the flags of `gamrl train` by name, such as size and lr."""
-    return Run(*run_alone(task, out, device=device, **settings), device)
+    cache = getattr(task, "model_cache", None)
+    return Run(*run_alone(task, out, device=device, **settings), device, model_cache=cache)
 
 
 def load_run(
@@ -195,6 +256,7 @@ def load_run(
     device: str = "auto",
     trust: Collection[str] = (),
     network: type[Network] | None = None,
+    model_cache: str | Path | None = None,
 ) -> Run:
     """A run that `train` wrote, or a sweep's winner on its first evaluation seed.
 
@@ -222,7 +284,7 @@ def load_run(
     bundle = Bundle.read(model)
     if bundle.info.get("kind") == "sequences":
         validated(Description, bundle.info, model)
-    return Run(record, bundle, device, Trust(path, trust))
+    return Run(record, bundle, device, Trust(path, trust), model_cache)
 
 
 def _winning_run(

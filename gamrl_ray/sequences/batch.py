@@ -1,6 +1,6 @@
 """Padded batches, and the one place that knows how tokens are numbered and packed."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -63,8 +63,24 @@ class Batch:
 
     @classmethod
     def concat(cls, batches: Sequence["Batch"]) -> "Batch":
-        width = max(batch.width for batch in batches)
-        return cls(torch.cat([batch.padded_to(width).packed for batch in batches]))
+        """Their contexts are kept if all have one, which must then have the same inputs."""
+        width, context = max(batch.width for batch in batches), None
+        contexts = [batch.context for batch in batches if batch.context]
+        if len(contexts) == len(batches):
+            context = replace(contexts[0], index=torch.cat([each.index for each in contexts]))
+        return cls(torch.cat([batch.padded_to(width).packed for batch in batches]), context)
+
+    @classmethod
+    def from_tensors(cls, tensors: Mapping[str, Tensor]) -> "Batch":
+        has_context = "context" in tensors
+        context = Context(cls(tensors["inputs"]), tensors["context"]) if has_context else None
+        return cls(tensors["tokens"], context)
+
+    def tensors(self) -> dict[str, Tensor]:
+        """For storing."""
+        if (context := self.context) is None:
+            return {"tokens": self.packed}
+        return {"tokens": self.packed, "inputs": context.inputs.packed, "context": context.index}
 
     def __len__(self) -> int:
         return len(self.packed)

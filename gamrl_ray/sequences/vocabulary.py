@@ -21,7 +21,7 @@ class Vocabulary:
 
     def __init__(self, symbols: Iterable[str], unit: Unit = "characters") -> None:
         self.symbols = tuple(symbols)
-        self.unit = unit
+        self.unit, self.separator = unit, " " * (unit == "words")
         self.index = {symbol: token for token, symbol in enumerate(self.symbols)}
         require(self.symbols, "the vocabulary is empty")
         require(len(self.index) == len(self.symbols), "the vocabulary repeats a symbol")
@@ -58,6 +58,5 @@ class Vocabulary:
         return Batch.concat(pieces)
 
     def decode(self, batch: Batch) -> list[str]:
-        join = (" " if self.unit == "words" else "").join
         rows = (row for piece in batch.pieces() for row in piece.rows())
-        return [join([self.symbols[token] for token in row]) for row in rows]
+        return [self.separator.join([self.symbols[token] for token in row]) for row in rows]

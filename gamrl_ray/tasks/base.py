@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
+from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
@@ -173,6 +174,14 @@ class Task(ABC):
     def user_modules(self) -> list[ModuleType]:
         """The user's own code, which workers may be unable to import."""
         return []
+
+    def shipped_files(self) -> dict[str, list[Path]]:
+        """By a key of their content. A worker that lacks them gets them in `shipped_folder`."""
+        return {}
+
+    def gpu_bytes(self) -> int:
+        """What a trial needs, where that is enough to decide its share of a GPU."""
+        return 0
 
     @cached_property
     def id(self) -> str:

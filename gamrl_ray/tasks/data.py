@@ -1,6 +1,5 @@
 """A GAM on the user's own sequences."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,7 +12,7 @@ from gamrl_ray.errors import UserError, require
 from gamrl_ray.evaluation.description import described, new_bundle
 from gamrl_ray.evaluation.metrics import Evaluation, assess_shared
 from gamrl_ray.evaluation.stored import store_batches
-from gamrl_ray.features.specs import function_of, measure_all, parse_feature
+from gamrl_ray.features.specs import function_of, measure_all, parse_feature, parse_moments
 from gamrl_ray.models.likelihood import fit_regularised
 from gamrl_ray.models.network import MAX_HIDDEN, check_dimensions
 from gamrl_ray.options import option
@@ -80,8 +79,7 @@ class DataTask(MatchingTask, Source):
     def _recipe(self) -> GamRecipe:
         vocabulary = Vocabulary.covering(self._texts, self.tokens)
         check_dimensions(len(vocabulary), self._longest)
-        targets = dict(map(_parse_moment, self.moment))
-        require(len(targets) == len(self.moment), "--moment gives one feature two targets")
+        targets = parse_moments(self.moment)
         specs = {spec: spec for spec in [*map(composed, self.feature), *targets]}
         required = tuple(map(composed, self.require))
         require(specs or required, "give at least one --feature, --moment or --require")
@@ -188,13 +186,3 @@ class DataTask(MatchingTask, Source):
         self, prepared: Bundle, replicate: Replicate, device: torch.device
     ) -> Evaluation:
         return self._recipe.evaluation(prepared, device)
-
-
-def _parse_moment(text: str) -> tuple[str, float]:
-    spec, _, number = composed(text).rpartition("=")
-    try:
-        target = float(number)
-    except ValueError:
-        target = math.nan
-    require(spec and math.isfinite(target), f"--moment {text!r} is not SPEC=NUMBER")
-    return spec, target

@@ -65,7 +65,7 @@ class TrainState:
             **{x: module.state_dict() for x in _MODULES if (module := getattr(self, x))},
             **{f"adam {number}": moments for number, moments in enumerate(self.optimiser.moments)},
             "generators": {name: getattr(self, name).get_state() for name in _GENERATORS},
-            "accepted": {} if self.accepted is None else {"tokens": self.accepted.packed},
+            "accepted": {} if self.accepted is None else self.accepted.tensors(),
         }
         bundle = Bundle({"progress": asdict(self.progress), "stalls": asdict(self.stalls)})
         bundle.info |= {"lr": self.optimiser.lr, "contexts": self.context_generator.getstate()}
@@ -87,8 +87,8 @@ class TrainState:
                 moments[name].copy_(stored)
         for name, state in tensors("generators").items():
             getattr(self, name).set_state(state)
-        for tokens in tensors("accepted").values():
-            self.accepted = Batch(tokens.to(self.policy.device))
+        if accepted := {k: v.to(self.policy.device) for k, v in tensors("accepted").items()}:
+            self.accepted = Batch.from_tensors(accepted)
         info, (version, words, gauss) = bundle.info, bundle.info["contexts"]
         self.context_generator.setstate((version, tuple(words), gauss))
         self.progress, self.stalls = Progress(**info["progress"]), Stalls(**info["stalls"])

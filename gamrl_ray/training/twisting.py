@@ -40,23 +40,37 @@ def twisted_start(prior: Network, terms: Sequence[Term], seed: int) -> Start:
     """With no terms, there is the head alone."""
     generator = stream(seed, "twist", prior.device)
     probe = prior.sample(ROLLOUTS // 8, generator)
-    total, covered, warnings = Automaton.of_length(prior.symbols, np.zeros_like), 0, []
-    for term in terms:
-        try:
-            if (automaton := term.automaton(probe)) is not None:
-                total, covered = _within_limit(total + automaton, prior.max_length), covered + 1
-        except NoAutomaton as reason:
-            warnings.append(f"the twist has no automaton for {term.name}, and learns it: {reason}")
-    has_memory = not terms or covered < len(terms)
+    total, covered, warnings = summed(terms, probe, prior.symbols, prior.max_length)
+    has_memory = not terms or len(covered) < len(terms)
     if not covered:
         blank = TwistTable.blank(prior.symbols, prior.max_length)
         return Start(Twisted(prior, blank, has_memory, seed), 0, warnings)
-    chain = _Chain(total, prior)
+    chain = Chain(total, prior.max_length, prior.device)
     policy = Twisted(prior, chain.table, has_memory, seed)
     for _ in range(PASSES):
-        chain.observe(policy.sample(min(ROLLOUTS, ROLLOUT_TOKENS // prior.max_length), generator))
+        batch = policy.sample(min(ROLLOUTS, ROLLOUT_TOKENS // prior.max_length), generator)
+        floats = (batch.width + 1) * prior.floats_a_token
+        for part in batch.chunks(max(1, batching_for(batch.device).floats_an_update // floats)):
+            inputs, _, counted = part.teacher_forcing()
+            with torch.no_grad():
+                chain.observe(inputs, counted, prior.next_log_probs(inputs).exp().transpose(1, 2))
         chain.table.rises.data = chain.rises()
     return Start(policy, len(total.moves), warnings)
+
+
+def summed(
+    terms: Sequence[Term], probe: Batch, symbols: int, max_length: int
+) -> tuple[Automaton, list[Term], list[str]]:
+    """The automaton of those terms that can have one, those terms, and warnings of the others."""
+    total, covered, warnings = Automaton.of_length(symbols, np.zeros_like), [], []
+    for term in terms:
+        try:
+            if (automaton := term.automaton(probe)) is not None:
+                total = _within_limit(total + automaton, max_length)
+                covered.append(term)
+        except NoAutomaton as reason:
+            warnings.append(f"the twist has no automaton for {term.name}, and learns it: {reason}")
+    return total, covered, warnings
 
 
 def _within_limit(automaton: Automaton, max_length: int) -> Automaton:
@@ -65,36 +79,32 @@ def _within_limit(automaton: Automaton, max_length: int) -> Automaton:
     return automaton
 
 
-class _Chain:
+class Chain:
     """Class 0 is the end, and the automaton's classes follow."""
 
-    def __init__(self, automaton: Automaton, prior: Network) -> None:
+    def __init__(self, automaton: Automaton, max_length: int, device: torch.device) -> None:
         def tensor(array: np.ndarray) -> Tensor:
-            return torch.tensor(np.ascontiguousarray(array), device=prior.device)
+            return torch.tensor(np.ascontiguousarray(array), device=device)
 
-        self.prior, states = prior, np.arange(len(automaton.moves))
-        by_length = automaton.by_length(np.arange(prior.max_length + 1.0))
+        states = np.arange(len(automaton.moves))
+        by_length = automaton.by_length(np.arange(max_length + 1.0))
         self.gains, self.ending = (
             tensor(automaton.gains),
             tensor(by_length[:, None] + automaton.finals),
         )
         moves = tensor(np.column_stack([states, automaton.moves]))
         # The prior's probabilities, summed over visits, as `[position, state, class]`.
-        self.sums = self.gains.new_zeros(prior.max_length + 1, *moves.shape)
+        self.sums = self.gains.new_zeros(max_length + 1, *moves.shape)
         self.table = TwistTable(
             pad(tensor(automaton.classes) + 1, (1, 0)), moves, self.sums.float()
         )
 
-    @torch.no_grad()
-    def observe(self, batch: Batch) -> None:
-        floats = (batch.width + 1) * self.prior.floats_a_token
-        _, states, classes = self.sums.shape
-        for part in batch.chunks(max(1, batching_for(batch.device).floats_an_update // floats)):
-            inputs, _, counted = part.teacher_forcing()
-            by_id = self.prior.next_log_probs(inputs).exp().transpose(1, 2)[counted]
-            by_class = by_id.new_zeros(len(by_id), classes).index_add_(1, self.table.classes, by_id)
-            places = self.table.states(inputs) + states * (counted.cumsum(0) - 1)
-            self.sums.view(-1, classes).index_add_(0, places[counted], by_class.double())
+    def observe(self, inputs: Tensor, counted: Tensor, probs: Tensor) -> None:
+        """`probs[step, sequence, id]` are the prior's, after each of the input ids."""
+        (_, states, classes), by_id = self.sums.shape, probs[counted]
+        by_class = by_id.new_zeros(len(by_id), classes).index_add_(1, self.table.classes, by_id)
+        places = self.table.states(inputs) + states * (counted.cumsum(0) - 1)
+        self.sums.view(-1, classes).index_add_(0, places[counted], by_class.double())
 
     def log_chances(self) -> Tensor:
         """Smoothed towards the position's mean, times how the state differs from such means."""

@@ -28,7 +28,7 @@ def _dependencies() -> frozenset[str]:
     """The top-level modules of this product and of all that it needs."""
     seen: set[tuple[str, str]] = set()
     wanted = [(name, "") for name in ("gamrl-ray", "torch", "pip", "setuptools")]
-    wanted += [("gamrl-ray", extra) for extra in ("aws", "dev")]
+    wanted += [("gamrl-ray", extra) for extra in ("aws", "lm", "dev")]
     while wanted:
         name, extra = wanted.pop()
         if (name, extra) in seen:
@@ -80,7 +80,7 @@ class Trust:
         # An attribute can lead out of the module, as in yours:os.system.
         while isinstance(function := inspect.unwrap(function), partial):
             function = function.func
-        if not self._is_vouched_for(module):
+        if not self.vouches_for(module):
             self._check(getattr(function, "__module__", None) or type(function).__module__, name)
         self.say(f"Using the code {name}")
 
@@ -88,12 +88,12 @@ class Trust:
         if ":" in (plain := name.partition("(")[0]):
             self.admit(plain)
 
-    def _is_vouched_for(self, module: str) -> bool:
+    def vouches_for(self, module: str) -> bool:
         trusted = [self.modules] if isinstance(self.modules, str) else self.modules
         return any(module == each or module.startswith(f"{each}.") for each in trusted)
 
     def _check(self, module: str, name: str) -> None:
-        if not self._is_vouched_for(module) and (source := self._doubtful_source(module)):
+        if not self.vouches_for(module) and (source := self._doubtful_source(module)):
             raise UserError(
                 f"a stored file would call {name!r}, which is in {source}: if you trust it, give "
                 f"--trust {name.partition(':')[0]}"

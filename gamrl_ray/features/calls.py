@@ -1,0 +1,78 @@
+"""Calls of a slow feature, such as the user's own function: checked, remembered and counted."""
+
+import math
+import reprlib
+from collections import OrderedDict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from hashlib import blake2b
+from typing import Any, TypeVar
+
+from gamrl_ray import progress
+from gamrl_ray.errors import UserError, require
+
+KEPT_VALUES, TEXTS_A_CALL = 500_000, 256
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def batched(function: Function) -> Function:
+    """Marks a feature that takes a list of texts, and gives a number for each."""
+    function.takes_batches = True  # type: ignore[attr-defined]
+    return function
+
+
+@dataclass
+class Calls:
+    """Those of one run. The values that were used least recently go first."""
+
+    budget: int | None = None
+    count: int = 0
+    values: OrderedDict[bytes, float] = field(default_factory=OrderedDict)
+
+
+_calls: ContextVar[Calls | None] = ContextVar("calls", default=None)
+
+
+@contextmanager
+def counting_calls(budget: int | None = None) -> Iterator[Calls]:
+    token = _calls.set(calls := Calls(budget))
+    try:
+        yield calls
+    finally:
+        _calls.reset(token)
+
+
+def values_of(name: str, function: Callable[..., Any], texts: Sequence[str]) -> list[float]:
+    calls = _calls.get() or Calls()
+    keys = [blake2b(f"{name} {x}".encode(), digest_size=16).digest() for x in texts]
+    found = {key: calls.values.pop(key) for key in dict.fromkeys(keys) if key in calls.values}
+    missing = list({k: x for k, x in zip(keys, texts, strict=True) if k not in found}.items())
+    require(
+        calls.budget is None or calls.count + len(missing) <= calls.budget,
+        f"{name} would be given more than --max-calls {calls.budget} texts: raise that budget",
+    )
+    size = TEXTS_A_CALL if getattr(function, "takes_batches", False) else 1
+    for start in range(0, len(missing), size):
+        own_keys, part = zip(*missing[start : start + size], strict=True)
+        given = function(list(part)) if size > 1 else [function(part[0])]
+        require(
+            hasattr(given, "__len__") and len(given) == len(part),
+            f"{name} takes batches, so it must give one number for each of its {len(part)} texts",
+        )
+        found |= {k: _checked(name, *x) for k, *x in zip(own_keys, given, part, strict=True)}
+        calls.count += len(part)
+        progress.note(f"{calls.count:,} texts given to {name}")
+    calls.values |= found
+    for _ in range(len(calls.values) - KEPT_VALUES):
+        calls.values.popitem(last=False)
+    return [found[key] for key in keys]
+
+
+def _checked(name: str, number: Any, text: str) -> float:
+    with suppress(TypeError, ValueError, OverflowError):
+        if math.isfinite(number):
+            return float(number)
+    shown = " ".join(reprlib.repr(number).split())
+    raise UserError(f"{name} gave {shown} for {text[:60]!r}; a feature gives one finite number")

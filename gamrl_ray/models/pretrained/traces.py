@@ -1,0 +1,65 @@
+"""What the frozen model computed for recent sequences, so that no update has to run it again."""
+
+from collections import OrderedDict
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from gamrl_ray.sequences.batch import Batch
+
+KEPT_FLOATS, KEPT_SCORES = 200_000_000, 200_000
+Key = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Trace:
+    """For each step: the model's features, each class's log-mass, and log r(token | its class)."""
+
+    features: Tensor
+    log_masses: Tensor
+    within: Tensor
+
+    def packed(self) -> Tensor:
+        return torch.cat([self.features, self.log_masses, self.within[..., None]], -1)
+
+
+def keys_of(batch: Batch) -> list[Key]:
+    assert batch.context is not None
+    prompts = [hash(tuple(row)) for row in batch.context.inputs.rows()]
+    pairs = zip(batch.context.index.tolist(), batch.rows(), strict=True)
+    return [(prompts[index], *row) for index, row in pairs]
+
+
+class Traces:
+    """The least recently used go first. A sequence's log r is small, so it stays for longer."""
+
+    def __init__(self, units: int, classes: int, max_length: int) -> None:
+        self.sizes = [units, classes, 1]
+        self.capacity = max(64, KEPT_FLOATS // (sum(self.sizes) * max_length))
+        self._packed: OrderedDict[Key, Tensor] = OrderedDict()
+        self.log_probs: OrderedDict[Key, float] = OrderedDict()
+
+    def __deepcopy__(self, memo: object) -> "Traces":
+        return self
+
+    def get(self, key: Key) -> Tensor | None:
+        if key in self._packed:
+            self._packed.move_to_end(key)
+        return self._packed.get(key)
+
+    def put(self, key: Key, packed: Tensor, log_prob: float) -> Tensor:
+        kept = self._packed[key] = packed.clone()
+        self._packed.move_to_end(key)
+        self.log_probs[key] = log_prob
+        if len(self._packed) > self.capacity:
+            self._packed.popitem(last=False)
+        if len(self.log_probs) > KEPT_SCORES:
+            self.log_probs.popitem(last=False)
+        return kept
+
+    def stacked(self, packed: list[Tensor]) -> Trace:
+        """As `[step, sequence, ...]`, with 0 after a sequence's end."""
+        features, log_masses, within = pad_sequence(packed).split(self.sizes, 2)
+        return Trace(features, log_masses, within[..., 0])

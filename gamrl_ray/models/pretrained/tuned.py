@@ -1,0 +1,79 @@
+"""Fine-tuning a pretrained model: all of its weights, or LoRA's adapters (Hu et al. 2022)."""
+
+import copy
+import warnings
+from functools import cached_property
+
+from torch import Tensor, nn
+
+from gamrl_ray.models.policy import Scores
+from gamrl_ray.models.pretrained.causal import Causal
+from gamrl_ray.models.pretrained.policy import LmPolicy, by_id, entries
+from gamrl_ray.models.pretrained.prior import LmPrior
+from gamrl_ray.models.pretrained.snapshots import library
+from gamrl_ray.seeding import global_stream
+from gamrl_ray.sequences.batch import END, Batch
+from gamrl_ray.storage import Json
+
+
+class LmTunedScores(Scores):
+    policy: "LmTuned"
+
+    def __init__(self, policy: "LmTuned", batch: Batch) -> None:
+        super().__init__(policy, batch)
+        steps = slice(policy.max_length)
+        self.inputs, self.targets, self.counted = (x[steps] for x in batch.teacher_forcing())
+        (self._ends,) = (policy.classes.of_token == END).nonzero(as_tuple=True)
+
+    @cached_property
+    def _by_token(self) -> Tensor:
+        return self.policy.network().forced(self.batch, len(self.targets))[0].log_softmax(2)
+
+    @cached_property
+    def next_tokens(self) -> Tensor:
+        return by_id(self._by_token, self._ends).permute(1, 2, 0)
+
+    @cached_property
+    def tokens(self) -> Tensor:
+        chosen = entries(self._by_token, (self.targets.T - 1).clamp(min=0)).T
+        end = self._by_token[..., self._ends].logsumexp(2).T
+        return end.where(self.targets == END, chosen) * self.counted
+
+
+class LmTuned(LmPolicy):
+    """It holds only the weights that it trains, so snapshots and stored runs share the rest."""
+
+    kind = "pretrained_tuned"
+
+    def __init__(self, prior: LmPrior, lora_rank: int | None, seed: int) -> None:
+        base = prior.base if lora_rank is None else _with_adapters(prior.base, lora_rank, seed)
+        super().__init__(base, prior.classes, prior.prompts, prior.max_length)
+        trained = {
+            name: each
+            for name, each in base.model.named_parameters()
+            if lora_rank is None or "lora_" in name
+        }
+        self.lora_rank, self.names = lora_rank, list(trained)
+        self.weights = nn.ParameterList(each.detach().clone() for each in trained.values())
+
+    def description(self) -> Json:
+        return {"lora_rank": self.lora_rank, "names": self.names}
+
+    def network(self) -> Causal:
+        return Causal(self.base.model, dict(zip(self.names, self.weights, strict=True)))
+
+    def score(self, batch: Batch) -> LmTunedScores:
+        return LmTunedScores(self, self.in_context(batch))
+
+    def _log_prob(self, batch: Batch) -> Tensor:
+        return self.score(batch).tokens.double().sum(0)
+
+
+def _with_adapters(base: Causal, rank: int, seed: int) -> Causal:
+    peft = library("peft")
+    model = copy.deepcopy(base.model, {id(each): each for each in base.model.parameters()})
+    config = peft.LoraConfig(r=rank, lora_alpha=rank, target_modules="all-linear")
+    with global_stream(seed, "lora"), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "fan_in_fan_out")  # peft sets it right by itself
+        peft.inject_adapter_in_model(config, model)
+    return Causal(model.eval().requires_grad_(False))

@@ -1,0 +1,134 @@
+"""The lm task's options, and what follows from them before a model is loaded."""
+
+import random
+from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
+from pathlib import Path
+from types import ModuleType
+from typing import Literal
+
+from gamrl_ray.errors import require
+from gamrl_ray.features.specs import Feature, measure_all, parse_moments
+from gamrl_ray.features.text import TextFeatures, classifier_of, names_a_function
+from gamrl_ray.models.pretrained.causal import parameter_count
+from gamrl_ray.models.pretrained.snapshots import Access, Snapshot
+from gamrl_ray.models.pretrained.tokenizer import Tokenizer, tokenizer_of
+from gamrl_ray.options import argument, option
+from gamrl_ray.sequences.batch import Batch
+from gamrl_ray.sequences.readers import Source, read_sequences
+from gamrl_ray.sequences.text import composed
+from gamrl_ray.storage import Json, digest
+from gamrl_ray.tasks.lm.stored import Precision
+from gamrl_ray.tasks.matching.base import DistributionTask
+from gamrl_ray.user_code.fingerprints import fingerprint, modules_of
+from gamrl_ray.user_code.importing import import_function
+
+MAX_LENGTH, MAX_PROMPTS, UNSEEN_SHARE = 1024, 100_000, 0.2
+PROBE = ("", "She said: it was 7.", " a b\n")
+
+
+@dataclass(frozen=True)
+class LmOptions(DistributionTask):
+    model: str = argument("a causal language model: its id on the Hugging Face hub, or a folder")
+    length: int = option(16, "the cap on new tokens", least=1, most=MAX_LENGTH)
+    prompt: str = option("", "what every sample follows")
+    prompts: Path | None = option(None, "or a file with a prompt a line; a fifth is held out")
+    require: tuple[str, ...] = option((), "features that no text may have at 0, as in word:amazing")
+    moment: tuple[str, ...] = option((), "features with a target of yours, as in word:she=0.5")
+    feature: tuple[str, ...] = option((), "features to match to the examples")
+    examples: Path | None = option(None, "a file with an example text a line")
+    _: KW_ONLY
+    policy: Literal["twisted", "lora", "copy"] = option(
+        "twisted", "learn a twist, or fine-tune adapters or all weights", tunes="training"
+    )
+    lora_rank: int = option(8, "of LoRA's adapters", least=1, most=1024, tunes="training")
+    chat: bool = option(True, "put prompts into the model's chat template, if it has one")
+    precision: Precision = option("auto", "of a twist's frozen model; auto is bfloat16 on a GPU")
+    revision: str | None = option(None, "a branch or a commit on the hub")
+    model_cache: Path | None = option(None, "where models are downloaded to and found")
+    trust_remote_code: bool = option(False, "let a model run code of its own")
+    allow_pickle: bool = option(False, "load pickled weights, which can run code")
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "model", str(self.model))
+        super().__post_init__()
+        require(self.specs, "give at least one --feature, --moment or --require")
+        require(not (self.prompt and self.prompts), "give either --prompt or --prompts")
+        require(bool(self.feature) == bool(self.examples), "--feature and --examples go together")
+
+    @property
+    def weighted_specs(self) -> list[str]:
+        return list(dict.fromkeys([*map(composed, self.feature), *parse_moments(self.moment)]))
+
+    @property
+    def required_specs(self) -> list[str]:
+        return list(map(composed, self.require))
+
+    @property
+    def specs(self) -> list[str]:
+        return list(dict.fromkeys(self.weighted_specs + self.required_specs))
+
+    @cached_property
+    def snapshots(self) -> dict[str, Snapshot]:
+        """Found once, by the driver, so that workers need no internet."""
+        cache = Path(self.model_cache) if self.model_cache else None
+        access = Access(cache, self.trust_remote_code, self.allow_pickle)
+        found = {self.model: Snapshot.find(self.model, self.revision, access)}
+        parameter_count(found[self.model])  # which refuses another kind of model
+        classifiers = filter(None, map(classifier_of, self.specs))
+        return {name: Snapshot.find(name, None, access) for name in classifiers} | found
+
+    @property
+    def tokenizer(self) -> Tokenizer:
+        return tokenizer_of(self.snapshots[self.model])
+
+    def parsed(self, specs: list[str]) -> dict[str, Feature]:
+        return {spec: TextFeatures(self.tokenizer, self.snapshots).parse(spec) for spec in specs}
+
+    @cached_property
+    def split_prompts(self) -> tuple[list[str], list[str]]:
+        """Those for training, and those that it never sees. They are the same for every seed."""
+        texts = sorted(set(_lines(self.prompts))) if self.prompts else [self.prompt]
+        require(len(texts) <= MAX_PROMPTS, f"{self.prompts} is past {MAX_PROMPTS:,} prompts")
+        self.tokenizer.prompts(texts, self.chat, self.length)  # which refuses one that is too long
+        random.Random("prompts").shuffle(texts)
+        unseen = max(round(UNSEEN_SHARE * len(texts)), len(texts) > 1)
+        return texts[unseen:], texts[:unseen]
+
+    def _encoded(self, texts: list[str]) -> Batch:
+        return Batch.of([self.tokenizer.tokens_of(text)[: self.length] for text in texts])
+
+    @cached_property
+    def example_moments(self) -> dict[str, float]:
+        """Of each example's first `length` tokens, since no sample has more."""
+        if not self.examples:
+            return {}
+        features = self.parsed(self.specs)
+        means = measure_all([*features.values()], self._encoded(_lines(self.examples))).mean(0)
+        return dict(zip(features, means.tolist(), strict=True))
+
+    @property
+    def targets(self) -> dict[str, float]:
+        known = self.example_moments | parse_moments(self.moment)
+        return {spec: known[spec] for spec in self.weighted_specs}
+
+    def identity(self) -> Json:
+        apart = "prompts", "examples", "model_cache", "trust_remote_code", "allow_pickle"
+        options = {k: v for k, v in super().identity().items() if k not in apart}
+        probe, features = self._encoded(list(PROBE)), self.parsed(self.specs)
+        code = {x: snapshot.revision for x, snapshot in self.snapshots.items() if x != self.model}
+        for spec in filter(names_a_function, self.specs):
+            code[spec] = fingerprint(import_function(spec), features[spec].measure(probe).tolist())
+        own = self.snapshots[self.model]
+        found = {"model": Path(own.name).name, "revision": own.revision, "code": code}
+        return options | found | {"file": digest([self.split_prompts, self.example_moments])}
+
+    def user_modules(self) -> list[ModuleType]:
+        return modules_of(*map(import_function, filter(names_a_function, self.specs)))
+
+    def shipped_files(self) -> dict[str, list[Path]]:
+        return {snapshot.revision: snapshot.files() for snapshot in self.snapshots.values()}
+
+
+def _lines(path: Path) -> list[str]:
+    return read_sequences(Source(path, format="lines")).texts
