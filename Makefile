@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-.PHONY: install demo test test-gpu test-cluster bench
+.PHONY: install demo test test-gpu test-cluster test-soak bench
 
 install: .venv/installed
 
@@ -21,7 +21,12 @@ demo: .venv/installed
 	$(BIN)/python sweeps/motif_sweep.py --sizes 500 --num-samples 6 --eval-seeds 3 --out results/demo
 	$(BIN)/python analysis/tables.py results/demo
 
-test: .venv/installed-dev
+# The tests themselves reach no network, so the one real model that they use is fetched here.
+.venv/models: | .venv/installed-dev
+	$(BIN)/hf download --quiet EleutherAI/pythia-14m --cache-dir $@.partial --exclude '*.bin'
+	mv $@.partial $@
+
+test: .venv/installed-dev .venv/models
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/lint-imports
@@ -34,9 +39,13 @@ test-gpu:
 
 # Needs root on Linux, to make network namespaces.
 test-cluster: .venv/installed-dev
-	test -x /usr/sbin/sshd && command -v rsync && command -v ip || \
-		(apt-get update -qq && apt-get install -y -qq openssh-server rsync iproute2)
+	test -x /usr/sbin/sshd && test -x /usr/sbin/slurmd && command -v rsync && command -v ip || \
+		(apt-get update -qq && apt-get install -y -qq --no-install-recommends \
+		openssh-server rsync iproute2 slurmctld slurmd slurm-client munge)
 	$(BIN)/pytest -m cluster
+
+test-soak: .venv/installed-dev
+	$(BIN)/pytest -m soak
 
 bench: .venv/installed
 	$(BIN)/python -m benchmarks $(ONLY)

@@ -1,5 +1,5 @@
 AWSTemplateFormatVersion: "2010-09-09"
-Description: The security group and the head's role that gamrl-ray's cluster.yaml needs.
+Description: The security group, the bucket and the head's role that gamrl-ray's cluster.yaml needs.
 
 Parameters:
   SshFrom:
@@ -21,7 +21,18 @@ Resources:
       SourceSecurityGroupId: { "Fn::GetAtt": [Nodes, GroupId] }
       IpProtocol: "-1"
 
-  # The head starts and ends this cluster's workers, and can do nothing else. Workers have no role.
+  # For --mirror. It outlives the stack, since it holds the results.
+  Results:
+    Type: AWS::S3::Bucket
+    DeletionPolicy: Retain
+    UpdateReplacePolicy: Retain
+    Properties:
+      PublicAccessBlockConfiguration:
+        { BlockPublicAcls: true, BlockPublicPolicy: true, IgnorePublicAcls: true, RestrictPublicBuckets: true }
+      LifecycleConfiguration:
+        Rules: [{ Status: Enabled, AbortIncompleteMultipartUpload: { DaysAfterInitiation: 1 } }]
+
+  # The head starts and ends this cluster's workers, and uses that bucket. Workers have no role.
   HeadRole:
     Type: AWS::IAM::Role
     Properties:
@@ -57,6 +68,16 @@ Resources:
                 Action: iam:CreateServiceLinkedRole
                 Resource: "*"
                 Condition: { StringEquals: { iam:AWSServiceName: spot.amazonaws.com } }
+        - PolicyName: mirror
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: s3:ListBucket
+                Resource: { "Fn::GetAtt": [Results, Arn] }
+              - Effect: Allow
+                Action: [s3:GetObject, s3:PutObject, s3:DeleteObject, s3:AbortMultipartUpload]
+                Resource: { "Fn::Join": ["", [{ "Fn::GetAtt": [Results, Arn] }, "/*"]] }
   HeadProfile:
     Type: AWS::IAM::InstanceProfile
     Properties:
@@ -66,3 +87,5 @@ Resources:
 Outputs:
   SecurityGroupId:
     Value: { "Fn::GetAtt": [Nodes, GroupId] }
+  Bucket:
+    Value: { Ref: Results }

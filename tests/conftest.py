@@ -18,6 +18,7 @@ os.environ |= {
     "WANDB_BASE_URL": "http://127.0.0.1:9",
     "WANDB_ERROR_REPORTING": "false",
     "AWS_EC2_METADATA_DISABLED": "true",
+    "HF_HUB_OFFLINE": "1",
 }
 
 

@@ -8,8 +8,9 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from gamrl_ray import progress
 from gamrl_ray.cli.parsing import Parser
-from gamrl_ray.console import say
+from gamrl_ray.console import say, terminating_like_ctrl_c
 from gamrl_ray.errors import UserError
 
 COMMANDS = {
@@ -17,7 +18,7 @@ COMMANDS = {
     "train": ("training:train", "train one setting, without Ray"),
     "status": ("reporting:status", "show a sweep's progress, winners and failures"),
     "tables": ("reporting:tables", "write and print a sweep's tables, figures and page"),
-    "sample": ("using:sample", "print samples of a trained model"),
+    "sample": ("sampling:sample", "print samples of a trained model"),
     "score": ("using:score", "print the log-probability of each sequence in a file"),
     "translate": ("using:translate", "translate a file with a model of the bleu task"),
     "check": ("using:check", "compare an algorithm or a network of yours with enumeration"),
@@ -48,7 +49,7 @@ def find_modules_here(unless_in: Path | None = None) -> None:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Returns 0, 1 if runs failed, 2 for bad input, or 130 after Ctrl-C."""
+    """Returns 0, 1 if runs failed, 2 for bad input, or 130 after Ctrl-C or SIGTERM."""
     argv = sys.argv[1:] if argv is None else argv
     parser = Parser(prog="gamrl", description="Train samplers of sequence energy-based models.")
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -58,7 +59,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         function, summary = COMMANDS[name]
         command = pkgutil.resolve_name(f"gamrl_ray.cli.{function}")
         description = f"{summary[0].upper()}{summary[1:]}."
-        return int(command(Parser(prog=f"gamrl {name}", description=description), argv[1:]) or 0)
+        with terminating_like_ctrl_c(), progress.showing():
+            return int(
+                command(Parser(prog=f"gamrl {name}", description=description), argv[1:]) or 0
+            )
     except UserError as error:
         say(f"error: {error}")
         return 2

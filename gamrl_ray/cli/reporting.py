@@ -15,6 +15,7 @@ from gamrl_ray.report import search_tables
 from gamrl_ray.report.render import for_terminal
 from gamrl_ray.report.table import Table
 from gamrl_ray.results.folder import SweepFolder
+from gamrl_ray.results.mirror import folder_at
 from gamrl_ray.sweep.settings import RESULTS
 from gamrl_ray.tasks import TASKS
 from gamrl_ray.tracking.content import ranking_from
@@ -25,7 +26,7 @@ def _print(tables: Iterable[Table]) -> None:
     console = Console(width=shutil.get_terminal_size((200, 0)).columns)
     for table in tables:
         if table.rows:
-            console.print(for_terminal(table), "")
+            console.print(for_terminal(table.for_reading()), "")
 
 
 def _usual_folder() -> Path:
@@ -38,8 +39,8 @@ def _usual_folder() -> Path:
 
 
 def status(parser: Parser, argv: Sequence[str]) -> None:
-    parser.add_argument("folder", nargs="?", metavar="DIR", help="the sweep's folder")
-    folder = SweepFolder(parser.parse_args(argv).folder or _usual_folder())
+    parser.add_argument("folder", nargs="?", metavar="DIR", help="the sweep's folder or mirror")
+    folder = folder_at(parser.parse_args(argv).folder or _usual_folder())
     ranking = folder.ranking(say)
     runs = ranking.runs()
     print(f"Sweep {ranking.plan.name}: {len(runs)} of {ranking.planned_runs()} runs have ended.\n")
@@ -63,7 +64,9 @@ def tables(parser: Parser, argv: Sequence[str]) -> None:
     parser.add_argument(
         "--all", action="store_true", help="print every table, not just the results"
     )
+    parser.add_argument("--sd", action="store_true", help="show mean ± sd, and not intervals")
     arguments = parser.parse_args(argv)
+    require(not arguments.sd or len(arguments.folders) < 2, "--sd goes with one sweep")
     require(arguments.wandb or not arguments.sweep, "--sweep goes with --wandb")
     require(not arguments.wandb or len(arguments.folders) < 2, "--wandb reads one sweep")
     if len(arguments.folders) > 1:
@@ -78,6 +81,9 @@ def tables(parser: Parser, argv: Sequence[str]) -> None:
 
         ranking = ranking_from(fetch_runs(arguments.wandb), arguments.wandb, arguments.sweep)
         folder = SweepFolder(named or RESULTS / ranking.plan.name)
+    elif named and "://" in named:
+        ranking = folder_at(named).ranking(say)
+        folder = SweepFolder(RESULTS / ranking.plan.name)
     else:
         folder = SweepFolder(named or _usual_folder())
         ranking = folder.ranking(say)
@@ -91,7 +97,7 @@ def tables(parser: Parser, argv: Sequence[str]) -> None:
     }
     if set(ranking.plan.algorithms) - in_ratios:
         main.add("league")
-    written = write_report(ranking, out, importances(ranking))
+    written = write_report(ranking, out, importances(ranking), arguments.sd)
     if not any(table.name in main for table in written):
         main.add("counts")
     _print(table for table in written if arguments.all or table.name in main)
@@ -103,8 +109,8 @@ def _compare(names: list[str], out: Path | None) -> None:
     from gamrl_ray.report.publish import write_table
 
     require(len(set(names)) == len(names), "a sweep is named twice")
-    table = compare_sweeps({name: SweepFolder(name).ranking(say) for name in names})
-    out = (out or SweepFolder(names[0]).path / "comparison").expanduser()
+    table = compare_sweeps({name: folder_at(name).ranking(say) for name in names})
+    out = (out or Path(RESULTS if "://" in names[0] else names[0], "comparison")).expanduser()
     write_table(table, out, [])
     _print([table])
     say(f"The table is in {out}, as sweeps.csv, .md and .tex.")

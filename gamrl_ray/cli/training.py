@@ -24,7 +24,7 @@ def sweep(parser: Parser, argv: Sequence[str]) -> int:
 
         result = run_sweep(task, **command.values(arguments, SweepSettings))
     except KeyboardInterrupt:
-        say(f"\nStopped, and finished runs are kept. Carry on with: gamrl sweep {shlex.join(argv)}")
+        say(f"\nStopped, and the work is kept. Carry on with: gamrl sweep {shlex.join(argv)}")
         raise
     folder = shlex.quote(str(result.folder))
     say(f"Print the tables with: gamrl tables {folder}")
@@ -39,6 +39,7 @@ def sweep(parser: Parser, argv: Sequence[str]) -> int:
 
 
 def train(parser: Parser, argv: Sequence[str]) -> int:
+    from gamrl_ray.checkpoints import SECONDS
     from gamrl_ray.runs.executing import RESULT, run_alone
 
     command = task_command(parser, argv, "--from", "a sweep, whose winner to run again")
@@ -58,6 +59,13 @@ def train(parser: Parser, argv: Sequence[str]) -> int:
     run.add_argument("--seed", type=int, default=0, metavar="N", help="(default: 0)")
     run.add_argument("--device", choices=["auto", "cpu", "cuda"], default="auto")
     run.add_argument("--threads", type=int, default=1, metavar="N", help="(default: 1)")
+    run.add_argument(
+        "--checkpoint-seconds",
+        type=float,
+        default=SECONDS,
+        metavar="X",
+        help=f"(default: {SECONDS:g})",
+    )
     algorithms = [type(each) for each in kind.ALGORITHMS.values()] + _own_algorithm(command)
     add_options(parser, "the algorithm, which has its own defaults", algorithms, defaults=False)
     arguments = parser.parse_args(command.argv)
@@ -72,7 +80,7 @@ def train(parser: Parser, argv: Sequence[str]) -> int:
             last_said = time.monotonic()
             say(f"update {point['step']}: {objective.label} {point[objective.metric] or 0:.5g}")
 
-    names = ("out", "size", "algorithm", "seed", "device", "threads")
+    names = ("out", "size", "algorithm", "seed", "device", "threads", "checkpoint_seconds")
     settings = {name: getattr(arguments, name) for name in names} | given(arguments, *algorithms)
     if command.sweep is not None:
         # As settings of the run, these override the winner's.

@@ -37,6 +37,9 @@ class Evaluation:
     support: Callable[[], Batch] | None = None
     # p itself, where it can be sampled directly.
     target: Sampler | None = None
+    # Of a model, for each figure. A frugal evaluation takes no others.
+    samples: int = SAMPLES
+    is_frugal: bool = False
 
 
 def frequency(
@@ -62,10 +65,14 @@ def moments(source: str, observed: dict[str, Observed]) -> Point:
 
 
 def divergence(
-    reference: Reference, energy: LogEnergy, model: Sampler, generator: torch.Generator
+    reference: Reference,
+    energy: LogEnergy,
+    model: Sampler,
+    generator: torch.Generator,
+    n: int = SAMPLES,
 ) -> float:
     """KL(p‖model)."""
-    cover, scores = reference.joined(model, Pool.draw(energy, model, SAMPLES, generator))
+    cover, scores = reference.joined(model, Pool.draw(energy, model, n, generator))
     return max(cover.kl(scores), 0.0)
 
 
@@ -77,10 +84,12 @@ def assess_shared(evaluation: Evaluation, generator: torch.Generator) -> Point:
     """The figures of the data, the prior and the energy, which no algorithm changes."""
     problem, pool = evaluation.problem, evaluation.reference.pool
     metrics = moments(
-        "prior", observe(evaluation.features, problem.prior.sample(SAMPLES, generator))
+        "prior", observe(evaluation.features, problem.prior.sample(evaluation.samples, generator))
     )
     metrics |= moments("ebm", observe(evaluation.features, pool))
-    metrics["kl_prior"] = divergence(evaluation.reference, problem.energy, problem.prior, generator)
+    metrics["kl_prior"] = divergence(
+        evaluation.reference, problem.energy, problem.prior, generator, evaluation.samples
+    )
     if evaluation.data is not None:
         metrics |= moments("data", observe(evaluation.features, evaluation.data))
     if evaluation.test is not None:
@@ -95,7 +104,7 @@ def assess_policy(
     evaluation: Evaluation, policy: Policy, generator: torch.Generator
 ) -> tuple[Point, list[str]]:
     problem = evaluation.problem
-    own = Pool.draw(problem.energy, policy, SAMPLES, generator)
+    own = Pool.draw(problem.energy, policy, evaluation.samples, generator)
     cover, log_policy = evaluation.reference.joined(policy, own)
     rows, under_policy = _as_keys(own.batch), observe(evaluation.features, own.batch)
     itself = Reference(replace(own, log_energy=own.log_proposal), policy, KEEP_ALL)

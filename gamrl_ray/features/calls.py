@@ -1,4 +1,4 @@
-"""Calls of a slow feature, such as the user's own function: checked, remembered and counted."""
+"""Calls of a slow feature, such as the user's own function: checked and remembered."""
 
 import math
 import reprlib
@@ -6,7 +6,6 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from dataclasses import dataclass, field
 from hashlib import blake2b
 from typing import Any, TypeVar
 
@@ -23,36 +22,27 @@ def batched(function: Function) -> Function:
     return function
 
 
-@dataclass
-class Calls:
-    """Those of one run. The values that were used least recently go first."""
-
-    budget: int | None = None
-    count: int = 0
-    values: OrderedDict[bytes, float] = field(default_factory=OrderedDict)
-
-
-_calls: ContextVar[Calls | None] = ContextVar("calls", default=None)
+# The values that were used least recently go first.
+_known: ContextVar[OrderedDict[bytes, float] | None] = ContextVar("known", default=None)
 
 
 @contextmanager
-def counting_calls(budget: int | None = None) -> Iterator[Calls]:
-    token = _calls.set(calls := Calls(budget))
+def remembering_calls() -> Iterator[None]:
+    """For one run. An inner use shares the outer one's values."""
+    known = _known.get()
+    token = _known.set(OrderedDict() if known is None else known)
     try:
-        yield calls
+        yield
     finally:
-        _calls.reset(token)
+        _known.reset(token)
 
 
 def values_of(name: str, function: Callable[..., Any], texts: Sequence[str]) -> list[float]:
-    calls = _calls.get() or Calls()
+    if (known := _known.get()) is None:
+        known = OrderedDict()
     keys = [blake2b(f"{name} {x}".encode(), digest_size=16).digest() for x in texts]
-    found = {key: calls.values.pop(key) for key in dict.fromkeys(keys) if key in calls.values}
+    found = {key: known.pop(key) for key in dict.fromkeys(keys) if key in known}
     missing = list({k: x for k, x in zip(keys, texts, strict=True) if k not in found}.items())
-    require(
-        calls.budget is None or calls.count + len(missing) <= calls.budget,
-        f"{name} would be given more than --max-calls {calls.budget} texts: raise that budget",
-    )
     size = TEXTS_A_CALL if getattr(function, "takes_batches", False) else 1
     for start in range(0, len(missing), size):
         own_keys, part = zip(*missing[start : start + size], strict=True)
@@ -62,11 +52,10 @@ def values_of(name: str, function: Callable[..., Any], texts: Sequence[str]) -> 
             f"{name} takes batches, so it must give one number for each of its {len(part)} texts",
         )
         found |= {k: _checked(name, *x) for k, *x in zip(own_keys, given, part, strict=True)}
-        calls.count += len(part)
-        progress.note(f"{calls.count:,} texts given to {name}")
-    calls.values |= found
-    for _ in range(len(calls.values) - KEPT_VALUES):
-        calls.values.popitem(last=False)
+        progress.note(f"{name} has had {start + len(part):,} of {len(missing):,} texts")
+    known |= found
+    for _ in range(len(known) - KEPT_VALUES):
+        known.popitem(last=False)
     return [found[key] for key in keys]
 
 

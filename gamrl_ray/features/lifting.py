@@ -1,6 +1,7 @@
 """Automata over a text's UTF-8 bytes, lifted to tokens. So they find a text however it is split."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,25 +10,37 @@ from gamrl_ray.features.automata import Automaton, NoAutomaton, explore, from_mo
 MAX_MOVES = 10_000_000
 # Digits, the underscore, and the alphabets that take one or two bytes, from Latin to Arabic.
 WORD_CHARACTERS = "0-9A-Za-z_\u00c0-\u07ff"
-_WORD_STARTS = {*b"_", *filter(lambda x: chr(x).isalnum(), range(128)), *range(0xC3, 0xE0)}
-_CONTINUATIONS = range(0x80, 0xC0)
+_ASCII = {*b"_", *filter(lambda byte: chr(byte).isalnum(), range(128))}
+_FIRST_BYTES, _SECOND_BYTES = range(0xC3, 0xE0), range(0x80, 0xC0)
+
+
+class _Place(NamedTuple):
+    # A bit for each prefix of the word that ends here.
+    matched: int = 0
+    follows_word: bool = False
+    # After a letter's first byte. If no second one comes, it was no letter.
+    in_letter: bool = False
+    # The word stands just before that byte.
+    is_waiting: bool = False
 
 
 def whole_word(word: str) -> Automaton:
-    """A state has a bit for each matched prefix, and whether the last character is a word's."""
     pattern = word.encode()
     fits = [sum(1 << n for n, own in enumerate(pattern) if own == byte) for byte in range(256)]
-    whole, found = 1 << len(pattern) - 1, (-1, False)
+    whole, found = 1 << len(pattern) - 1, _Place(-1)
 
-    def successors(state: tuple[int, bool]) -> Iterator[tuple[int, bool]]:
-        bits, in_word = state
-        for byte in range(256):
-            is_word = in_word if byte in _CONTINUATIONS else byte in _WORD_STARTS
-            is_found = state == found or (bits & whole and not is_word)
-            yield found if is_found else ((bits << 1 | (not in_word)) & fits[byte], is_word)
+    def after(place: _Place, byte: int) -> _Place:
+        is_word = byte in _ASCII or (place.in_letter and byte in _SECOND_BYTES)
+        is_whole, opens = bool(place.matched & whole), byte in _FIRST_BYTES
+        if place == found or (is_whole and not (is_word or opens)):
+            return found
+        if place.is_waiting and byte not in _SECOND_BYTES:
+            return found
+        matched = (place.matched << 1 | (not place.follows_word)) & fits[byte]
+        return _Place(matched, is_word, opens, is_whole and opens)
 
-    states, moves = explore((0, False), successors)
-    return from_moves(moves, [bool(bits & whole) for bits, _ in states])
+    places, moves = explore(_Place(), lambda place: (after(place, byte) for byte in range(256)))
+    return from_moves(moves, [bool(x.matched & whole) or x.is_waiting for x in places])
 
 
 def lifted(automaton: Automaton, pieces: Sequence[bytes]) -> Automaton:

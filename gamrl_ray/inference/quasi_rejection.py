@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import torch
 
+from gamrl_ray import progress
 from gamrl_ray.errors import require
 from gamrl_ray.inference.pool import LogEnergy, Pool, accept, draws_at_once
 from gamrl_ray.models.sampler import Sampler
@@ -55,4 +56,5 @@ class QuasiRejection:
             pool = Pool.draw(self.energy, self.policy, draws, generator)
             parts.append(pool.batch[accept(pool.log_weights - self.log_ceiling, generator)])
             missing -= len(parts[-1])
+            progress.note(f"quasi-rejection has kept {min(n - missing, n):,} of {n:,} samples")
         return Batch.concat(parts)[:n]

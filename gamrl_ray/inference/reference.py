@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from gamrl_ray import progress
 from gamrl_ray.inference.pool import LogEnergy, Pool, draws_at_once, still_needed
 from gamrl_ray.models.sampler import Sampler
 from gamrl_ray.sequences.batch import KEPT_TOKENS
@@ -47,6 +48,7 @@ class Reference:
             parts = [pool.thinned(log_threshold, generator)]
             n = still_needed(pool.draws, parts[0].ess, target_ess, max_draws)
             n = max(n, min(min_draws, max_draws) - pool.draws)
+            progress.note(f"drawing samples of p: an ESS of {parts[0].ess:,.0f} of {target_ess:,}")
         return cls(parts[0], proposal, log_threshold)
 
     def joined(self, policy: Sampler, own: Pool) -> tuple[Pool, Tensor]:

@@ -6,6 +6,7 @@ from itertools import count, islice
 
 import torch
 
+from gamrl_ray.models.fitting import Fitting
 from gamrl_ray.models.network import Architecture, Network
 from gamrl_ray.models.optimiser import Optimiser
 from gamrl_ray.models.sampler import Sampler, cross_entropy
@@ -15,32 +16,39 @@ from gamrl_ray.sequences.batch import Batch
 CLIP = 0.25
 
 
-def _updates(
-    network: Network, optimiser: Optimiser, data: Batch, batch_size: int, seed: int
-) -> Iterator[int]:
-    """Pass over the data in shuffled epochs for ever, giving the count after each update."""
-    generator, counter = stream(seed, "epochs"), count(1)
+def _minibatches(data: Batch, size: int, seed: int, done: int) -> Iterator[Batch]:
+    """Shuffled epochs for ever, from after `done` updates."""
+    generator = stream(seed, "epochs")
+    epochs = (torch.randperm(len(data), generator=generator).to(data.device) for _ in count())
+    every = (rows for order in epochs for rows in order.split(size))
+    return (data[rows].trimmed() for rows in islice(every, done, None))
+
+
+def _update(network: Network, optimiser: Optimiser, batch: Batch) -> None:
+    optimiser.step(-network(batch).sum() / (batch.lengths.sum() + len(batch)))
+
+
+def _checks(
+    fit: Fitting[Network], data: Batch, validation: Batch, seed: int, size: int, updates: int
+) -> Iterator[None]:
+    """Each item takes `updates` more updates, and then a look at the validation data."""
+    network, counters = fit.network, fit.counters
     network.train()
-    while True:
-        for rows in (
-            torch.randperm(len(data), generator=generator).to(data.device).split(batch_size)
-        ):
-            batch = data[rows].trimmed()
-            optimiser.step(-network(batch).sum() / (batch.lengths.sum() + len(batch)))
-            yield next(counter)
+    for batch in _minibatches(data, size, seed, counters.updates):
+        fit.pause()
+        _update(network, fit.optimiser, batch)
+        counters.updates += 1
+        if counters.updates % updates == 0:
+            fit.note(cross_entropy(network.log_prob(validation), validation))
+            yield
 
 
-class _BestCheckpoint:
-    def __init__(self, network: Network, validation: Batch) -> None:
-        self.training, self.validation = network, validation
-        self.network, self.loss, self.checks_since = network, math.inf, 0
-        self.check()
-
-    def check(self) -> None:
-        loss = cross_entropy(self.training.log_prob(self.validation), self.validation)
-        self.checks_since += 1
-        if loss < self.loss:
-            self.network, self.loss, self.checks_since = self.training.copy().eval(), loss, 0
+def _fitting(start: Network, validation: Batch, lr: float, memory: float) -> Fitting[Network]:
+    network = start.copy()
+    fit = Fitting(network, Optimiser(network.parameters(), lr, CLIP, memory))
+    if fit.counters.best_loss == math.inf:
+        fit.note(cross_entropy(network.log_prob(validation), validation))
+    return fit
 
 
 def fit_as_published(
@@ -53,45 +61,35 @@ def fit_as_published(
     max_epochs: int = 99,
 ) -> Network:
     """The authors' schedule: Adam 1e-3, batches of 500, and a patience of 8 epochs."""
-    network = start.copy()
-    updates = _updates(
-        network, Optimiser(network.parameters(), lr, CLIP, memory=0.999), data, 500, seed
-    )
-    best = _BestCheckpoint(network, validation)
     with global_stream(seed, "dropout"):
-        for _ in range(max_epochs):
-            list(islice(updates, math.ceil(len(data) / 500)))
-            best.check()
-            after_epoch(best.network)
-            if best.checks_since == 8:
-                break
-    return best.network
+        fit, an_epoch = _fitting(start, validation, lr, 0.999), math.ceil(len(data) / 500)
+        epochs, counters = _checks(fit, data, validation, seed, 500, an_epoch), fit.counters
+        while counters.updates < max_epochs * an_epoch and counters.checks_since_best < 8:
+            next(epochs)
+            after_epoch(fit.best)
+    return fit.best
 
 
 def fit_to_convergence(
     start: Network, data: Batch, validation: Batch, seed: int, max_updates: int = 6000
 ) -> Network:
     """Small batches, and a learning rate that falls each time validation CE stalls."""
-    network = start.copy()
-    optimiser = Optimiser(network.parameters(), 5e-3, CLIP)
-    updates = _updates(network, optimiser, data, 64, seed)
-    best = _BestCheckpoint(network, validation)
     between_checks = min(max(math.ceil(len(data) / 64), 5), 60)
     # Validation CE can sit on a plateau for a long time before a pattern is found.
-    patience, stalled, decays = max(4, 120 // between_checks), 0, 0
+    patience = max(4, 120 // between_checks)
+    cap = between_checks * math.ceil(max_updates / between_checks)
     with global_stream(seed, "dropout"):
-        for _ in range(math.ceil(max_updates / between_checks)):
-            before = best.loss
-            list(islice(updates, between_checks))
-            best.check()
-            stalled = 0 if best.loss < before * (1 - 2e-4) else stalled + 1
-            if stalled == patience:
-                stalled, decays = 0, decays + 1
-                if decays == 3:
-                    break
-                network.load_state_dict(best.network.state_dict())
-                optimiser.lr /= 4
-    return best.network
+        fit = _fitting(start, validation, 5e-3, 0.99)
+        checks, counters = _checks(fit, data, validation, seed, 64, between_checks), fit.counters
+        while counters.updates < cap and counters.decays < 3:
+            before = counters.best_loss
+            next(checks)
+            counters.stalls = 0 if counters.best_loss < before * (1 - 2e-4) else counters.stalls + 1
+            if counters.stalls == patience:
+                counters.stalls, counters.decays = 0, counters.decays + 1
+                fit.network.load_state_dict(fit.best.state_dict())
+                fit.optimiser.lr /= 4
+    return fit.best
 
 
 def fit_regularised(
@@ -122,8 +120,8 @@ def checkpoints(start: Network, data: Batch, seed: int) -> Iterator[tuple[int, N
     """The network after 0, 8, 16, ... 1,024 updates."""
     network = start.copy()
     yield 0, start
-    for update in _updates(network, Optimiser(network.parameters(), 5e-3, CLIP), data, 64, seed):
+    optimiser = Optimiser(network.train().parameters(), 5e-3, CLIP)
+    for update, batch in enumerate(islice(_minibatches(data, 64, seed, 0), 1024), 1):
+        _update(network, optimiser, batch)
         if update >= 8 and update.bit_count() == 1:
             yield update, network.copy().eval()
-        if update == 1024:
-            return

@@ -9,7 +9,9 @@ import torch
 from torch import Tensor
 from torch.optim.adam import adam
 
+from gamrl_ray.checkpoints import add_tensors, tensors_in
 from gamrl_ray.errors import DivergedError
+from gamrl_ray.storage import Bundle
 
 
 class Optimiser:
@@ -51,6 +53,17 @@ class Optimiser:
             weights, gradients, means, squares, [], steps, fused=True, amsgrad=False, beta1=0.9,
             beta2=self.memory, lr=speed * self.lr, weight_decay=0.0, eps=1e-8, maximize=False,
         )  # fmt: skip
+
+    def store(self, bundle: Bundle) -> None:
+        bundle.info["lr"] = self.lr
+        for number, moments in enumerate(self.moments):
+            add_tensors(bundle, f"adam {number}", moments)
+
+    def load(self, bundle: Bundle) -> None:
+        self.lr = bundle.info["lr"]
+        for number, moments in enumerate(self.moments):
+            for name, stored in tensors_in(bundle, f"adam {number}").items():
+                moments[name].copy_(stored)
 
     def check_finite(self) -> None:
         """Separate from `step`, so that a GPU is not waited for at every update."""

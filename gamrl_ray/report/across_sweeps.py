@@ -3,6 +3,7 @@
 from statistics import fmean
 
 from gamrl_ray.errors import require
+from gamrl_ray.report.glossary import bounds_of, described, difference_bounds
 from gamrl_ray.report.result_tables import Results, column_name
 from gamrl_ray.report.search_tables import partial_mark
 from gamrl_ray.report.statistics import Estimate, Values, differences, estimate
@@ -35,17 +36,22 @@ def compare_sweeps(rankings: dict[str, Ranking]) -> Table:
         for cell in results.plan.budgets:
             own = {each: _by_seed(results, cell, each) for each in shared}
             row: list[Value] = [name, cell.size, cell.algorithm]
-            row += [estimate(values, [""], results.plan.eval_seeds) for values in own.values()]
+            row += [
+                estimate(y, [""], results.plan.eval_seeds, bounds_of(x)) for x, y in own.items()
+            ]
             rivals = [x for x in (cell, Cell(cell.size, first.layout.baseline)) if x in first.runs]
             if results is first or not rivals:
                 rows.append([*row, None, *[Estimate(None)] * len(compared)])
                 continue
-            pairs = (differences(own[x], _by_seed(first, rivals[0], x)) for x in compared)
+            pairs = {x: differences(own[x], _by_seed(first, rivals[0], x)) for x in compared}
             rows.append(
                 [
                     *row,
                     rivals[0].algorithm,
-                    *(estimate(x, [""], results.plan.eval_seeds) for x in pairs),
+                    *(
+                        estimate(y, [""], results.plan.eval_seeds, difference_bounds(x))
+                        for x, y in pairs.items()
+                    ),
                 ]
             )
     columns = {"sweep": "sweep", "size": first.layout.size_label, "algorithm": "algorithm"}
@@ -55,7 +61,10 @@ def compare_sweeps(rankings: dict[str, Ranking]) -> Table:
         "Means over evaluation seeds, with 95% Student-t intervals. Δ is the difference from the "
         f"named algorithm in {first_name}, paired on the seeds that both have."
     )
-    return Table("sweeps", "Comparison of sweeps", columns, rows, [note, *_cautions(rankings)])
+    terms = [text for each in shared for text in described(each, first.layout)]
+    return Table(
+        "sweeps", "Comparison of sweeps", columns, rows, [note, *_cautions(rankings)], terms
+    )
 
 
 def _cautions(rankings: dict[str, Ranking]) -> list[str]:

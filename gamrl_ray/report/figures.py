@@ -9,6 +9,7 @@ from itertools import pairwise
 from typing import Any
 
 import matplotlib
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
@@ -26,6 +27,10 @@ COLOURS = str.split(
     "#0072b2 #d55e00 #009e73 #cc79a7 #e69f00 #56b4e9 #882255 #999933 #332288 #44aa99 "
     "#aa4499 #663300"
 )
+BANDS = (
+    "Thin lines are the evaluation seeds, the thick one is their mean, and the band their range. "
+    "A run that has stopped keeps its last value."
+)
 REFERENCE_STYLES = [("k", ":", ""), ("0.45", "--", "s"), ("0.65", "-.", "^"), ("k", "--", "x")]
 
 
@@ -33,6 +38,7 @@ REFERENCE_STYLES = [("k", ":", ""), ("0.45", "--", "s"), ("0.65", "-.", "^"), ("
 class Picture:
     name: str
     title: str
+    caption: str
     png: bytes
     pdf: bytes
 
@@ -42,7 +48,7 @@ def pictures(ranking: Ranking, results: Results, panels: list[Table], mark: str)
     drawn = []
     with matplotlib.rc_context(style), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        for name, title, figure in _Painter(ranking, results).figures(panels):
+        for name, title, caption, figure in _Painter(ranking, results).figures(panels):
             figure.suptitle(title + mark)
             entries = {
                 label: handle
@@ -55,7 +61,7 @@ def pictures(ranking: Ranking, results: Results, panels: list[Table], mark: str)
             figure.savefig(png, format="png", dpi=120)
             figure.set_layout_engine("none")
             figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
-            drawn.append(Picture(name, title, png.getvalue(), pdf.getvalue()))
+            drawn.append(Picture(name, title, caption, png.getvalue(), pdf.getvalue()))
     return drawn
 
 
@@ -74,6 +80,22 @@ def _curve(run: Record, x: str, y: str) -> list[tuple[float, float]]:
     return [(a, b) for a, b in pairs if a is not None and b is not None]
 
 
+def on_one_grid(curves: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """From where all the `[x or y, point]` curves have begun. An ended one keeps its value."""
+    grid = np.unique(np.concatenate([x for x, _ in curves]))
+    grid = grid[grid >= max(x[0] for x, _ in curves)]
+    return grid, np.array([np.interp(grid, x, y) for x, y in curves])
+
+
+def _arms(each: Estimate) -> list[float]:
+    """Of an error bar, down and up."""
+    if each.mean is None or each.low is None or each.high is None:
+        return [0.0, 0.0]
+    return (
+        [each.sd] * 2 if each.sd else [max(each.mean - each.low, 0), max(each.high - each.mean, 0)]
+    )
+
+
 class _Painter:
     def __init__(self, ranking: Ranking, results: Results) -> None:
         self.ranking, self.results = ranking, results
@@ -81,24 +103,37 @@ class _Painter:
         names = self.plan.algorithms
         self.colour = {name: COLOURS[place % len(COLOURS)] for place, name in enumerate(names)}
 
-    def figures(self, panels: list[Table]) -> Iterator[tuple[str, str, Figure]]:
+    def figures(self, panels: list[Table]) -> Iterator[tuple[str, str, str, Figure]]:
         draw = self._against_size if len(self.plan.sizes) > 1 else self._at_one_size
         for table in panels:
-            yield table.name, table.title, draw(table)
+            yield (
+                table.name,
+                table.title,
+                f"The table above, drawn. {self.results.method}",
+                draw(table),
+            )
         if self.ranking.runs():
             searched = (name for names in self.plan.searched.values() for name in names)
             for name in dict.fromkeys(searched):
                 file = "learning_rate" if name == "lr" else f"slice_{name}"
-                yield file, f"The search, by {name}", self._slice(name)
+                caption = (
+                    f"Each point is a search run on a tuning seed: its {self._aim()} against "
+                    f"its {name}. Other settings vary too. A cross was pruned."
+                )
+                yield file, f"The search, by {name}", caption, self._slice(name)
         if any(self.results.runs.values()):
             step, events = Quantity("updates", "step"), self.layout.events
-            title = "Training on the first evaluation seed" + (
-                f"; dots are {events.label}" if events else ""
-            )
-            yield "curves", title, self._curves(step, self.layout.objective, events)
+            dots = f" Dots are {events.label}." if events else ""
+            caption = f"The winners' {self._aim()} during training. {BANDS}{dots}"
+            yield "curves", "Training", caption, self._curves(step, self.layout.objective, events)
             if self.layout.efficiency:
-                figure = self._curves(*self.layout.efficiency, events=None, log=True)
-                yield "efficiency", "Efficiency on the first evaluation seed", figure
+                cost, gain = self.layout.efficiency
+                caption = f"The winners' {gain.label} against their {cost.label} so far. {BANDS}"
+                yield "efficiency", "Efficiency", caption, self._curves(cost, gain, None, log=True)
+
+    def _aim(self) -> str:
+        better = "lower" if self.layout.minimise else "higher"
+        return f"{self.layout.objective.label} ({better} is better)"
 
     def _at_one_size(self, table: Table) -> Figure:
         figure = Figure((7.5, 1.2 + 0.25 * len(table.columns)), layout="constrained")
@@ -106,7 +141,14 @@ class _Painter:
         for (name, label), each in zip(table.columns.items(), table.rows[0], strict=True):
             if isinstance(each, Estimate) and each.mean is not None:
                 colour = self.colour.get(name, "0.45")
-                axes.errorbar(each.mean, label, xerr=each.margin, fmt="o", color=colour, capsize=2)
+                axes.errorbar(
+                    each.mean,
+                    label,
+                    xerr=np.array([_arms(each)]).T,
+                    fmt="o",
+                    color=colour,
+                    capsize=2,
+                )
         axes.invert_yaxis()
         axes.set_title(f"{self.layout.size_label} = {self.plan.sizes[0]:,}", fontsize="medium")
         return figure
@@ -116,7 +158,7 @@ class _Painter:
         axes = figure.subplots()
         for place, (name, label) in enumerate(list(table.columns.items())[1:], 1):
             points = [
-                (size, each.mean, each.margin)
+                (size, each.mean, _arms(each))
                 for size, row in zip(sizes, table.rows, strict=True)
                 if isinstance(each := row[place], Estimate) and each.mean is not None
             ]
@@ -126,7 +168,9 @@ class _Painter:
             x, y, margin = zip(*points, strict=True)
             marker = marker or ("_" if len(x) == 1 else "")
             style: Json = {"color": colour, "ls": line, "marker": marker}
-            axes.errorbar(x, y, margin, label=label, markersize=4, capsize=2, lw=1.2, **style)
+            axes.errorbar(
+                x, y, np.array(margin).T, label=label, markersize=4, capsize=2, lw=1.2, **style
+            )
         _plain_log(axes, "x")
         axes.set_xticks(sizes, [f"{size:,}" for size in sizes])
         axes.set_xlabel(self.layout.size_label)
@@ -181,19 +225,20 @@ class _Painter:
     ) -> Figure:
         figure, cells = self._by_size(x.label, y.label)
         for cell, axes in cells:
-            for run in self.results.runs[cell][:1]:
-                points = [
-                    pair for pair in _curve(run, x.metric, y.metric) if not log or min(pair) > 0
-                ]
-                colour = self.colour[cell.algorithm]
+            colour, curves = self.colour[cell.algorithm], []
+            for run in self.results.runs[cell]:
+                points = [z for z in _curve(run, x.metric, y.metric) if not log or min(z) > 0]
                 if points:
-                    axes.plot(
-                        *zip(*points, strict=True), color=colour, lw=1.2, label=cell.algorithm
-                    )
+                    curves.append(np.array(points).T)
+                    axes.plot(*curves[-1], color=colour, lw=0.5, alpha=0.5)
                 counted = _curve(run, x.metric, events.metric) if events else []
                 rises = {at for (_, before), (at, after) in pairwise(counted) if after > before}
                 if marked := [pair for pair in points if pair[0] in rises]:
-                    axes.plot(*zip(*marked, strict=True), "o", color=colour, markersize=2.5)
+                    axes.plot(*zip(*marked, strict=True), "o", color=colour, markersize=1.2)
+            if curves:
+                grid, held = on_one_grid(curves)
+                axes.fill_between(grid, held.min(0), held.max(0), color=colour, alpha=0.15, lw=0)
+                axes.plot(grid, held.mean(0), color=colour, lw=1.5, label=cell.algorithm)
         for axes in figure.axes:
             if log and axes.lines:
                 _plain_log(axes, "x")

@@ -9,18 +9,29 @@ import jinja2
 
 from gamrl_ray.report import search_tables
 from gamrl_ray.report.figures import Picture, pictures
-from gamrl_ray.report.render import as_csv, as_latex, as_markdown, printable
+from gamrl_ray.report.glossary import symbols_in
+from gamrl_ray.report.latex import as_latex
+from gamrl_ray.report.render import as_csv, as_markdown
 from gamrl_ray.report.result_tables import Results
-from gamrl_ray.report.table import Table, parts
+from gamrl_ray.report.statistics import Estimate
+from gamrl_ray.report.summary import what_was_found, what_was_run
+from gamrl_ray.report.table import Table, parts, printable
 from gamrl_ray.results.ranking import Ranking
 from gamrl_ray.storage import write_atomically
 
 
 def write_report(
-    ranking: Ranking, out: Path, importances: search_tables.Importances | None = None
+    ranking: Ranking,
+    out: Path,
+    importances: search_tables.Importances | None = None,
+    shows_sd: bool = False,
 ) -> list[Table]:
     """Returns the tables that are meant for reading, the main ones first."""
-    results, plan, mark = Results(ranking), ranking.plan, search_tables.partial_mark(ranking)
+    results, plan, mark = (
+        Results(ranking, shows_sd),
+        ranking.plan,
+        search_tables.partial_mark(ranking),
+    )
     panels = [results.panel(panel) for panel in plan.layout.panels]
     main = results.ratios(), *panels, results.comparison(), results.tuning()
     tables = [
@@ -38,7 +49,7 @@ def write_report(
     for table in shown:
         write_table(table, out, flags)
     write_atomically(out / "runs.csv", as_csv(search_tables.every_run(ranking)).encode())
-    write_atomically(out / "report.html", _page(ranking, shown, drawn, mark).encode())
+    write_atomically(out / "report.html", _page(ranking, results, shown, drawn, mark).encode())
     for stale in (*out.glob("slice_*.p??"), *out.glob("learning_rate.p??")):
         stale.unlink()
     for picture in drawn:
@@ -51,15 +62,35 @@ def write_report(
     return shown
 
 
+def _defined(table: Table) -> Table:
+    """As it is read, with every symbol in it defined."""
+    table = table.for_reading()
+    names = [x for row in table.rows for x in row[:2] if isinstance(x, str)]
+    texts = [table.title, *table.columns.values(), *table.notes, *table.definitions, *names]
+    has_best = any(isinstance(x, Estimate) and x.is_best for row in table.rows for x in row)
+    bold = ["Bold, where the format has it: the best mean, which may be so by chance"] * has_best
+    return replace(table, definitions=table.definitions + symbols_in(texts) + bold)
+
+
 def write_table(table: Table, out: Path, flags: Sequence[str]) -> None:
-    texts = {"csv": as_csv(table, flags), "md": as_markdown(table), "tex": as_latex(table)}
+    read = _defined(table)
+    texts = {"csv": as_csv(table, flags), "md": as_markdown(read), "tex": as_latex(read)}
     for suffix, text in texts.items():
         write_atomically(out / f"{table.name}.{suffix}", text.encode())
 
 
-def _page(ranking: Ranking, tables: list[Table], drawn: list[Picture], mark: str) -> str:
+def _page(
+    ranking: Ranking, results: Results, tables: list[Table], drawn: list[Picture], mark: str
+) -> str:
     pages = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), autoescape=True)
-    pages.filters |= {"parts": parts, "printable": printable}
-    images = {each.name: (each.title, base64.b64encode(each.png).decode()) for each in drawn}
-    template = pages.get_template("page.html.jinja")
-    return template.render(plan=ranking.plan, tables=tables, images=images, mark=mark)
+    pages.filters |= {"parts": parts, "printable": printable, "symbols": symbols_in}
+    pages.filters["base64"] = lambda content: base64.b64encode(content).decode()
+    # Only the comparison has every algorithm, so it comes first.
+    ordered = sorted(map(_defined, tables), key=lambda table: table.name != "league")
+    return pages.get_template("page.html.jinja").render(
+        plan=ranking.plan,
+        opening=[what_was_run(ranking), *what_was_found(results)],
+        tables=[table for table in ordered if len(table.columns) > 1 or table.name != "ratios"],
+        pictures={each.name: each for each in drawn},
+        mark=mark,
+    )

@@ -1,4 +1,4 @@
-"""Tables for the terminal, Markdown, LaTeX and CSV. Text stays text in each."""
+"""Tables for the terminal, Markdown and CSV. Text stays text in each."""
 
 import csv
 import io
@@ -10,21 +10,10 @@ import rich.table
 from rich.text import Text
 
 from gamrl_ray.report.statistics import Estimate
-from gamrl_ray.report.table import Table, Value, parts
+from gamrl_ray.report.table import Table, Value, parts, printable
 
-LATEX = str.maketrans(
-    {char: f"\\{char}" for char in "&%$#_{}"}
-    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
-    | {"|": "$|$", "<": "$<$", ">": "$>$", "[": "{[}", "]": "{]}", "*": "{*}", "-": "{-}"}
-    | {"π": r"$\pi$", "λ": r"$\lambda$", "‖": r"$\|$", "×": r"$\times$", "Δ": r"$\Delta$"}
-    | {"μ": r"$\mu$", "–": "--", "−": "$-$", "`": r"\textasciigrave{}"}
-)
 # An underscore between letters is plain text already, and names are full of them.
 MARKDOWN = re.compile(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])")
-
-
-def printable(text: str) -> str:
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
 
 
 def for_terminal(table: Table) -> rich.table.Table:
@@ -55,31 +44,11 @@ def as_markdown(table: Table) -> str:
 
     rows: list[list[Value]] = [[*table.columns.values()], ["---"] * len(table.columns), *table.rows]
     grid = "\n".join(f"| {' | '.join(map(cell, row))} |" for row in rows)
-    return "\n\n".join([f"### {escaped(table.title)}", grid, *map(escaped, table.notes)]) + "\n"
-
-
-def as_latex(table: Table) -> str:
-    def escaped(text: str) -> str:
-        return printable(text).translate(LATEX)
-
-    def cell(value: Value) -> str:
-        first, *details = map(escaped, parts(value))
-        lines = [first, *(rf"{{\scriptsize {detail}}}" for detail in details)]
-        return r"\shortstack[l]{" + r"\\".join(lines) + "}" if details else first
-
-    grid: list[list[Value]] = [[*table.columns.values()], *table.rows]
-    heading, *rows = (" & ".join(map(cell, row)) + r" \\" for row in grid)
-    caption = escaped(" ".join([f"{table.title}.", *table.notes]))
-    lines = [
-        r"% Needs \usepackage{booktabs}.",
-        r"\begin{table}\centering",
-        rf"\caption{{{caption}}}",
-        rf"\begin{{tabular}}{{{'l' * len(table.columns)}}}",
-        *[r"\toprule", heading, r"\midrule", *rows, r"\bottomrule"],
-        r"\end{tabular}",
-        r"\end{table}",
-    ]
-    return "\n".join(lines) + "\n"
+    terms = ["\n".join(f"- {escaped(x)}" for x in table.definitions)] if table.definitions else []
+    return (
+        "\n\n".join([f"### {escaped(table.title)}", grid, *map(escaped, table.notes), *terms])
+        + "\n"
+    )
 
 
 def as_csv(table: Table, flags: Sequence[str] = ()) -> str:
@@ -100,9 +69,12 @@ def as_csv(table: Table, flags: Sequence[str] = ()) -> str:
             "_hi": "high",
             "_seeds": "seeds",
             "_published": "published",
+            "_p_holm": "p",
         }
         for suffix, field in fields.items():
-            if field in ("mean", "low", "high") or any(getattr(x, field) for x in estimates):
+            if field in ("mean", "low", "high") or any(
+                getattr(x, field) is not None for x in estimates
+            ):
                 columns[name + suffix] = [getattr(value, field, None) for value in values]
     columns |= {name: ["true"] * len(table.rows) for name in flags}
     text = io.StringIO()

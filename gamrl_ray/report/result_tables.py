@@ -2,8 +2,28 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import cached_property
 
-from gamrl_ray.report.statistics import Estimate, Values, differences, estimate, ratios, values_of
+from gamrl_ray.report.glossary import (
+    bounds_of,
+    described,
+    difference_bounds,
+    meaning_of,
+    ratio_bounds,
+)
+from gamrl_ray.report.statistics import (
+    ANY,
+    SIGNIFICANCE,
+    Bounds,
+    Estimate,
+    Values,
+    differences,
+    estimate,
+    holm,
+    p_value,
+    ratios,
+    values_of,
+)
 from gamrl_ray.report.table import Table, Value
 from gamrl_ray.results.layout import Panel, Quantity, Ratio
 from gamrl_ray.results.plan import Cell
@@ -13,7 +33,8 @@ from gamrl_ray.storage import Json, digest
 
 
 class Results:
-    def __init__(self, ranking: Ranking) -> None:
+    def __init__(self, ranking: Ranking, shows_sd: bool = False) -> None:
+        self.shows_sd = shows_sd
         self.plan, self.layout = ranking.plan, ranking.plan.layout
         self.runs = {cell: ranking.evaluation_runs(cell) for cell in self.plan.budgets}
         self.default_runs = {cell: ranking.default_runs(cell) for cell in self.plan.budgets}
@@ -25,6 +46,8 @@ class Results:
         self.priors_differ = len(priors) > len({size for size, _ in priors})
         seeds = self.plan.eval_seeds
         self.method = f"Means over {seeds} evaluation seeds, with 95% Student-t intervals."
+        if shows_sd:
+            self.method = f"Means over {seeds} evaluation seeds, ± their standard deviation."
         if seeds == 1:
             self.method = "One evaluation seed, so no intervals."
 
@@ -38,8 +61,8 @@ class Results:
         runs = (run for name in names for run in self.runs.get(Cell(size, name), []))
         return values_of(runs, quantity)
 
-    def estimate(self, values: Values) -> Estimate:
-        return estimate(values, self.plan.variants, self.plan.eval_seeds)
+    def estimate(self, values: Values, bounds: Bounds = ANY) -> Estimate:
+        return estimate(values, self.plan.variants, self.plan.eval_seeds, bounds, self.shows_sd)
 
     def policy_notes(self) -> list[str]:
         """What some policies were given, or are measured by, and others may not be."""
@@ -74,7 +97,10 @@ class Results:
             self.values(size, algorithm or own, Quantity(metric, metric))
             for algorithm, metric in (ratio.numerator, ratio.denominator)
         )
-        return replace(self.estimate(ratios(top, bottom)), published=ratio.published.get(str(size)))
+        bounds = ratio_bounds(ratio.numerator[1], ratio.denominator[1])
+        return replace(
+            self.estimate(ratios(top, bottom), bounds), published=ratio.published.get(str(size))
+        )
 
     def ratios(self) -> Table:
         layout = self.layout
@@ -84,8 +110,10 @@ class Results:
             for size in self.plan.sizes
         ]
         notes = [f"{self.method} Ratios are taken seed by seed. A dash is undefined or not run."]
+        has_ce = any(each.label.startswith("CE") for each in layout.ratios)
+        terms = ["A ratio of CEs is better for its numerator the lower it is"] * has_ce
         return Table(
-            "ratios", "Ratios", columns, rows if layout.ratios else [], notes + layout.notes
+            "ratios", "Ratios", columns, rows if layout.ratios else [], notes + layout.notes, terms
         )
 
     def panel(self, panel: Panel) -> Table:
@@ -100,19 +128,22 @@ class Results:
             }
         sources |= {name: (name, name, panel.metric) for name in self.plan.algorithms}
         sizes = self.plan.sizes
-        estimates = {
-            name: [
-                self.estimate(self.values(size, algorithm, Quantity(label, metric)))
-                for size in sizes
-            ]
-            for name, (label, algorithm, metric) in sources.items()
-        }
-        shown = [
-            name for name, column in estimates.items() if any(x.mean is not None for x in column)
+        by_size = [
+            {
+                name: self.estimate(self.values(size, owner, each), bounds_of(each))
+                for name, (label, owner, metric) in sources.items()
+                if (each := Quantity(label, metric))
+            }
+            for size in sizes
         ]
+        by_size = [self._with_best(row, panel.metric) for row in by_size]
+        shown = [name for name in sources if any(row[name].mean is not None for row in by_size)]
         columns = {"size": self.layout.size_label} | {name: sources[name][0] for name in shown}
-        rows = [list(row) for row in zip(sizes, *(estimates[name] for name in shown), strict=True)]
-        return Table(panel.name, panel.title, columns, rows if shown else [], [self.method])
+        rows: list[list[Value]] = [
+            [size, *(row[name] for name in shown)] for size, row in zip(sizes, by_size, strict=True)
+        ]
+        terms = described(Quantity(panel.title, panel.metric), self.layout)
+        return Table(panel.name, panel.title, columns, rows if shown else [], [self.method], terms)
 
     def quantities(self) -> list[Quantity]:
         """Those of the comparison that some run has."""
@@ -125,7 +156,8 @@ class Results:
         for cell in filter(self.default_runs.get, self.plan.budgets):
             for each in self.quantities()[: self.layout.compared]:
                 default, tuned = (values_of(x[cell], each) for x in (self.default_runs, self.runs))
-                columns = map(self.estimate, (default, tuned, differences(tuned, default)))
+                columns = [self.estimate(x, bounds_of(each)) for x in (default, tuned)]
+                columns.append(self.estimate(differences(tuned, default), difference_bounds(each)))
                 rows.append([cell.size, cell.algorithm, each.label, *columns])
         names = {"size": self.layout.size_label, "algorithm": "algorithm", "quantity": "quantity"}
         names |= {"default": "default", "tuned": "tuned", "tuned_less_default": "tuned − default"}
@@ -135,31 +167,66 @@ class Results:
         )
         return Table("tuning", "Did tuning help?", names, rows, [note])
 
+    @cached_property
+    def differences(self) -> dict[tuple[Cell, Quantity], Estimate]:
+        """From the baseline, with p-values that are corrected for how many of these there are."""
+        baseline, found, plain = self.layout.baseline, {}, {}
+        for cell in self.plan.budgets if baseline in self.plan.algorithms else ():
+            for each in self.quantities()[: self.layout.compared] * (cell.algorithm != baseline):
+                own, rival = (self.values(cell.size, x, each) for x in (cell.algorithm, baseline))
+                paired = differences(own, rival)
+                found[cell, each] = self.estimate(paired, difference_bounds(each))
+                if (p := p_value(paired, self.plan.variants)) is not None:
+                    plain[cell, each] = p
+        corrected = dict(zip(plain, holm(list(plain.values())), strict=True))
+        return {key: replace(x, p=corrected.get(key)) for key, x in found.items()}
+
+    def _with_best(self, estimates: dict[str, Estimate], metric: str) -> dict[str, Estimate]:
+        """Of those that are an algorithm's."""
+        better = meaning_of(metric, self.layout).better
+        means = {
+            k: x.mean
+            for k, x in estimates.items()
+            if k in self.plan.algorithms and x.mean is not None
+        }
+        if better is None or len(set(means.values())) < 2:
+            return estimates
+        best = (min if better == "lower" else max)(means.values())
+        return {name: replace(x, is_best=means.get(name) == best) for name, x in estimates.items()}
+
+    def _by_algorithm(self, size: int, quantity: Quantity) -> dict[str, Estimate]:
+        values = {name: self.values(size, name, quantity) for name in self.plan.algorithms}
+        estimates = {name: self.estimate(x, bounds_of(quantity)) for name, x in values.items()}
+        return self._with_best(estimates, quantity.metric)
+
     def comparison(self) -> Table:
         """Each algorithm at its winning setting, and its paired difference from the baseline."""
         plan, baseline = self.plan, self.layout.baseline
         quantities = self.quantities()
         columns = {"size": self.layout.size_label, "algorithm": "algorithm"}
         columns |= {column_name(each): each.label for each in quantities}
-        has_rivals = {baseline} < set(plan.algorithms)
-        compared = quantities[: self.layout.compared] if has_rivals else []
+        compared = quantities[: self.layout.compared] if self.differences else []
         columns |= {f"{column_name(each)}_less_{baseline}": f"Δ {each.label}" for each in compared}
-        rows = []
-        for cell in plan.budgets:
-            own = {each: self.values(cell.size, cell.algorithm, each) for each in quantities}
-            row: list[Value] = [cell.size, cell.algorithm, *map(self.estimate, own.values())]
-            for each in compared:
-                paired = differences(own[each], self.values(cell.size, baseline, each))
-                row.append(Estimate(None) if cell.algorithm == baseline else self.estimate(paired))
-            rows.append(row)
+        found = {(x, y): self._by_algorithm(x, y) for x in plan.sizes for y in quantities}
+        rows: list[list[Value]] = [
+            [
+                *(cell.size, cell.algorithm),
+                *(found[cell.size, each][cell.algorithm] for each in quantities),
+                *(self.differences.get((cell, each), Estimate(None)) for each in compared),
+            ]
+            for cell in plan.budgets
+        ]
         budgets = " to ".join(map(str, sorted({f(plan.budgets.values()) for f in (min, max)})))
         note = f"{self.method} Each cell had {budgets} trial(s)."
         if compared:
-            note += f" Δ is the difference from {baseline}, seed by seed."
+            note += (
+                f" Δ is the difference from {baseline}, seed by seed, and † marks what survives "
+                f"Holm's correction for all of them, at {SIGNIFICANCE:.0%}."
+            )
         notes = [note] + ([] if self.layout.ratios else self.layout.notes)
-        return Table(
-            "league", "Comparison of algorithms", columns, rows if quantities else [], notes
-        )
+        terms = [text for each in quantities for text in described(each, self.layout)]
+        title = "Comparison of algorithms"
+        return Table("league", title, columns, rows if quantities else [], notes, terms)
 
     def example(self) -> list[Table]:
         """The examples of one run: the baseline's first, at the smallest size."""

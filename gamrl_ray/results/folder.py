@@ -33,6 +33,9 @@ class SweepFolder:
         """By version, so that a corrected run never builds on an uncorrected prior or λ."""
         return self.path / "cache" / f"{key}-{RESULTS_VERSION}.safetensors"
 
+    def checkpoint_path(self, key: str) -> Path:
+        return self.path / "checkpoints" / f"{key}-{RESULTS_VERSION}.safetensors"
+
     def read_plan(self) -> Plan:
         require(self.plan_path.is_file(), f"{self.path} holds no sweep")
         return Plan.from_json(read_json(self.plan_path), self.plan_path)

@@ -14,10 +14,13 @@ from typing import Any
 
 import torch
 
+from gamrl_ray.checkpoints import SECONDS
 from gamrl_ray.errors import DivergedError, UserError, require
+from gamrl_ray.features.calls import remembering_calls
 from gamrl_ray.models.devices import choose_device, run_conditions
 from gamrl_ray.results.folder import SweepFolder
 from gamrl_ray.results.records import Point, Record, Replicate, Setting, finite
+from gamrl_ray.runs.unfinished import Unfinished
 from gamrl_ray.storage import Bundle, Json, read_json, write_json
 from gamrl_ray.tasks.base import Task
 from gamrl_ray.user_code.algorithms import AlgorithmSpec
@@ -61,7 +64,8 @@ def _provenance(device: torch.device) -> Json:
 
 def prepare(task: Task, replicate: Replicate, device: torch.device) -> Bundle:
     started = time.perf_counter()
-    prepared = task.with_settings(dict(replicate.prior)).prepare(replicate, device)
+    with remembering_calls():
+        prepared = task.with_settings(dict(replicate.prior)).prepare(replicate, device)
     prepared.info["prepare_seconds"] = time.perf_counter() - started
     return prepared
 
@@ -78,9 +82,9 @@ def run_setting(
 
     started = time.perf_counter()
     try:
-        outcome = task.with_settings(task.share_of(setting.algorithm, setting.params)).run(
-            prepared, task.replicate_of(setting), algorithm, report, device
-        )
+        own = task.with_settings(task.share_of(setting.algorithm, setting.params))
+        with remembering_calls():
+            outcome = own.run(prepared, task.replicate_of(setting), algorithm, report, device)
         record.metrics, model = finite(outcome.metrics), outcome.model
         record.exhibits, record.warnings = outcome.exhibits, task.cautions() + outcome.warnings
         objective = task.layout().objective
@@ -107,6 +111,7 @@ def run_alone(
     device: str = "auto",
     threads: int = 1,
     watch: Watcher = lambda point: None,
+    checkpoint_seconds: float = SECONDS,
     **params: Any,
 ) -> tuple[Record, Bundle | None]:
     """One run without Ray, the same as a sweep's evaluation run of that setting."""
@@ -130,15 +135,18 @@ def run_alone(
         out = Path(out).expanduser()
         _check_destination(out, task, setting)
     chosen = choose_device(device)
-    with run_conditions(threads):
-        prepared = prepare(task, task.replicate_of(setting), chosen)
-        record, model = run_setting(task, setting, prepared, chosen, watch)
+    unfinished = Unfinished(out, setting.run_id(task.id), checkpoint_seconds)
+    with run_conditions(threads), remembering_calls():
+        prepared = unfinished.prepared(lambda: prepare(task, task.replicate_of(setting), chosen))
+        with unfinished.checkpointing("policy"):
+            record, model = run_setting(task, setting, prepared, chosen, watch)
     if out is not None:
         if model is not None:
             model.write(Path(out, MODEL))
         write_json(
             Path(out, RESULT), record.to_result() | {"task": task.name, "options": task.identity()}
         )
+        unfinished.remove()
     return record, model
 
 

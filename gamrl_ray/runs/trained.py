@@ -21,6 +21,7 @@ from gamrl_ray.models.networks import register_network
 from gamrl_ray.models.policy import Policy
 from gamrl_ray.models.translator import Translator
 from gamrl_ray.results.folder import SweepFolder
+from gamrl_ray.results.mirror import folder_at
 from gamrl_ray.results.records import Record
 from gamrl_ray.runs.executing import MODEL, RESULT, run_alone
 from gamrl_ray.runs.stored_models import Pretrained, Sequences
@@ -198,7 +199,7 @@ class Run:
 
     def file_sequences(self) -> list[str] | None:
         """All that the data file had, where it was small enough to store."""
-        return stored.restore_texts(self._stored("sequences"))
+        return stored.restore_texts(self._stored("lm" if self.is_language_model else "sequences"))
 
     def translate(
         self, sentences: Sequence[str], model: Model = "policy", seed: int | None = None
@@ -264,7 +265,7 @@ def load_run(
     `trust` names modules whose code the run may call, though they are not plainly your own.
     `network` is the run's class, if only a script or a notebook defines it.
     """
-    folder = SweepFolder(path)
+    folder = folder_at(path)
     path = folder.path
     if folder.plan_path.exists():
         record = _winning_run(folder, size, algorithm, variant)

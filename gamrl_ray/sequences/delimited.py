@@ -3,79 +3,97 @@
 import csv
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 from gamrl_ray.errors import UserError, require
+from gamrl_ray.sequences.headers import Header, find_top, place_of
 
-DELIMITERS = "\t,;|"
-# The header may have this many lines of titles above it.
-MOST_TITLE_LINES = 50
 SPREADSHEET_NUMBER = re.compile(r"\d([.,]\d+)?E\+\d+")
+Row = tuple[int, list[str]]
 
 
-def _find_header(
-    lines: list[str], column: str | None, path: Path, advice: str
-) -> tuple[int, str, list[str]]:
-    """The index, delimiter and cells of the widest line near the top that names the column."""
-    candidates = [
-        (index, delimiter, [cell.strip() for cell in cells])
-        for index, line in enumerate(lines[:MOST_TITLE_LINES])
-        for delimiter in DELIMITERS
-        for cells in csv.reader([line[:100_000]], delimiter=delimiter, skipinitialspace=True)
-    ]
-    candidates.sort(key=lambda candidate: -sum(map(bool, candidate[2])))
-    for spelling in (str, str.casefold):
-        for index, delimiter, cells in candidates:
-            if column is not None and spelling(column) in map(spelling, cells):
-                respelled = [column if spelling(x) == spelling(column) else x for x in cells]
-                return index, delimiter, respelled
-    names = ", ".join(repr(cell[:40]) for cell in candidates[0][2][:20]) if candidates else "none"
-    problem = "is a table, so it needs --column" if column is None else f"has no column {column!r}"
-    raise UserError(f"{path} {problem}; its columns are {names}{advice}")
+@dataclass(frozen=True)
+class Delimited:
+    path: Path
+    lines: list[str]
+    header: Header = "auto"
+    # Release 1.0 took every quotation mark for quoting, and dropped any row like the header.
+    as_released: bool = False
 
-
-def read_column(lines: list[str], column: str | None, path: Path) -> list[str]:
-    return [text for _, text, _ in read_rows(lines, column, path)]
-
-
-def read_rows(
-    lines: list[str], column: str | None, path: Path, *others: str
-) -> Iterator[tuple[int, str, list[str]]]:
-    """Each row's line number, its sequence, and its cells in the other columns."""
-    advice = "" if others else ". With no header, use --format lines"
-    start, delimiter, header = _find_header(lines, column, path, advice)
-    place, *places = (
-        _place(header, x or "", f"{path}, line {start + 1}") for x in (column, *others)
-    )
-    width = max(number for number, cell in enumerate(header, 1) if cell)
-    if len(header) == 1:
-        delimiter = "," if ".csv" in path.name.lower() else "\t"
-    body = (line + "\n" for line in lines[start + 1 :])
-    rows, ended = csv.reader(body, delimiter=delimiter, skipinitialspace=True), 0
-    try:
-        for row in rows:
-            number, ended = start + 2 + ended, rows.line_num
-            where, cells = f"{path}, line {number}", [cell.strip() for cell in row]
-            if not any(cells) or [*map(str.casefold, cells)] == [*map(str.casefold, header)]:
+    def rows(self, column: str | None, *others: str) -> Iterator[tuple[int, str, list[str]]]:
+        """Each row's line number, its sequence, and its cells in the other columns."""
+        top, is_header = find_top(self.lines, column, self.header, self.path)
+        where = f"{self.path}, line {top.line + 1}"
+        place, *places = (place_of(x or "", top, is_header, where) for x in (column, *others))
+        alone = "," if ".csv" in self.path.name.lower() else "\t"
+        delimiter, lone, letters = top.delimiter if len(top.cells) > 1 else alone, [], set[str]()
+        for number, cells in self._cells(top.line + is_header, delimiter):
+            where = f"{self.path}, line {number}"
+            is_short = sum(map(bool, cells)) < top.width
+            if cells[0].startswith("#" if is_short else "# ") and not self.as_released:
+                continue
+            if is_header and self._repeats(cells, top.cells, column, where):
                 continue
             require(
-                len(cells) >= width and not any(cells[len(header) :]),
-                f"{where}: {len(cells)} field(s), where the header has {len(header)}",
+                len(cells) > max([place, *places]) and not any(cells[len(top.cells) :]),
+                f"{where}: {len(cells)} field(s), where the first row has {len(top.cells)}",
             )
-            swallowed = any(cell.count(delimiter) >= width - 1 and "\n" in cell for cell in cells)
-            require(not swallowed, f"{where}: a quotation mark is not closed")
-            yield number, _checked(cells[place], f"{where}: {column!r}"), [cells[x] for x in places]
-    except csv.Error as error:
-        raise UserError(f"{path}, line {start + 2 + ended}: {error}") from None
+            text = _checked(cells[place], f"{where}: {column!r}")
+            if len(cells) == 1 < top.width:
+                lone.append((where, text))
+            else:
+                letters.update(text)
+            yield number, text, [cells[x] for x in places]
+        for where, text in lone:
+            is_prose = " " in set(text) - letters or len(set(text) - letters) > len(set(text)) / 2
+            require(not is_prose, f"{where}: 1 field; if it is a note, put a # before it")
 
+    def _repeats(self, cells: list[str], names: list[str], column: str | None, where: str) -> bool:
+        """As where files were joined."""
+        if self.as_released or len(names) > 1:
+            return [*map(str.casefold, cells)] == [*map(str.casefold, names)]
+        require(
+            cells != names or self.header == "yes",
+            f"{where} repeats the header: remove it, or if it is a sequence give --header yes",
+        )
+        return False
 
-def _place(header: list[str], name: str, where: str) -> int:
-    spelling = str if name in header else str.casefold
-    places = [number for number, cell in enumerate(header) if spelling(cell) == spelling(name)]
-    names = ", ".join(repr(cell[:40]) for cell in header[:20])
-    require(places, f"{where}: there is no column {name!r}; the columns are {names}")
-    require(len(places) == 1, f"{where}: two columns are {name!r}")
-    return places[0]
+    def _cells(self, start: int, delimiter: str) -> list[Row]:
+        """Tabs need no quoting, so there it counts only if the whole file follows its rules."""
+        if delimiter != "\t" or self.as_released:
+            return self._parsed(start, delimiter, quotes=True)
+        try:
+            rows = self._parsed(start, delimiter, quotes=True)
+            if not any("\n" in cell and "\t" in cell for _, cells in rows for cell in cells):
+                return rows
+        except UserError:
+            pass
+        return self._parsed(start, delimiter, quotes=False)
+
+    def _parsed(self, start: int, delimiter: str, quotes: bool) -> list[Row]:
+        stray_spaces = re.compile(f'(?<=") +(?={re.escape(delimiter)}|$)')
+        reader = csv.reader(
+            (stray_spaces.sub("", line) + "\n" for line in self.lines[start:]),
+            delimiter=delimiter,
+            skipinitialspace=True,
+            strict=not self.as_released,
+            quoting=csv.QUOTE_MINIMAL if quotes else csv.QUOTE_NONE,
+        )
+        rows, ended = [], 0
+        try:
+            for row in reader:
+                if any(cells := [cell.strip() for cell in row]):
+                    rows.append((start + ended + 1, cells))
+                ended = reader.line_num
+        except csv.Error as error:
+            cause = "a quotation mark is not closed" if "end of data" in str(error) else error
+            if "expected after" in str(error):
+                cause = (
+                    'a quotation mark is out of place: quote the whole cell, and double a " in it'
+                )
+            raise UserError(f"{self.path}, line {start + ended + 1}: {cause}") from None
+        return rows
 
 
 def _checked(text: str, where: str) -> str:

@@ -6,7 +6,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from gamrl_ray.errors import UserError, require
-from gamrl_ray.sequences.delimited import read_rows
+from gamrl_ray.sequences.delimited import Delimited
+from gamrl_ray.sequences.headers import Header
 from gamrl_ray.sequences.text import read_lines
 
 MAX_ROWS = 1_500_000
@@ -14,7 +15,12 @@ MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-"}
 
 
 def read_log_rewards(
-    path: Path, column: str | None, reward: str, is_log: bool, spelling: Callable[[str], str] = str
+    path: Path,
+    column: str | None,
+    reward: str,
+    is_log: bool,
+    spelling: Callable[[str], str] = str,
+    header: Header = "auto",
 ) -> dict[str, float]:
     """By sequence. One may be listed again, with the same reward."""
     lines = read_lines(path)
@@ -22,7 +28,7 @@ def read_log_rewards(
     require(len(lines) <= MAX_ROWS + 1, f"{path} is past the limit of {MAX_ROWS:,} rows")
     require(column != reward, f"{column!r} cannot hold both the sequences and their rewards")
     found: dict[str, tuple[float, int]] = {}
-    for number, text, (cell,) in read_rows(lines, column, path, reward):
+    for number, text, (cell,) in Delimited(path, lines, header).rows(column, reward):
         value = _log_reward(cell, is_log, f"{path}, line {number}: {reward!r}")
         first, line = found.setdefault(spelling(text), (value, number))
         if first != value:

@@ -9,11 +9,13 @@ from pathlib import Path
 from gamrl_ray.errors import UserError, require
 
 MAX_BYTES = 200 * 2**20
+COMPRESSED = (".gz", ".bgz")
+ESCAPE = re.compile(r"\\([\\nrt]|x[0-9a-f]{2}|u[0-9a-f]{4}|U00(0[0-9a-f]|10)[0-9a-f]{4})")
 
 
 def read_lines(path: str | Path) -> list[str]:
-    """UTF-8, gzipped if the name ends in .gz. Line `n` is at index `n - 1`, without its ending."""
-    opener = gzip.open if Path(path).suffix.lower() == ".gz" else open
+    """UTF-8, gzipped if the name says so. Line `n` is at index `n - 1`, without its ending."""
+    opener = gzip.open if Path(path).suffix.lower() in COMPRESSED else open
     try:
         with opener(Path(path).expanduser(), "rb") as file:
             content = file.read(MAX_BYTES + 1)
@@ -34,3 +36,12 @@ def read_lines(path: str | Path) -> list[str]:
 def composed(text: str) -> str:
     """An accented letter is one token, however the user's system encodes it."""
     return unicodedata.normalize("NFC", text)
+
+
+def one_line(text: str) -> str:
+    """With Python's escapes for a backslash and for whatever does not print."""
+    return "".join(x if x.isprintable() and x != "\\" else repr(x)[1:-1] for x in text)
+
+
+def from_one_line(line: str) -> str:
+    return ESCAPE.sub(lambda found: found[0].encode().decode("unicode_escape"), line)

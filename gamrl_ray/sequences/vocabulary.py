@@ -1,5 +1,6 @@
 """The mapping between text and tokens."""
 
+import re
 from collections.abc import Iterable, Sequence
 from itertools import islice
 from typing import Literal
@@ -7,12 +8,16 @@ from typing import Literal
 from gamrl_ray.errors import UserError, require
 from gamrl_ray.sequences.batch import Batch
 
-Unit = Literal["characters", "words"]
+Unit = Literal["characters", "words", "smiles"]
+# An atom in brackets, a halogen of two letters, a ring's number past 9, or one character.
+SMILES_TOKEN = re.compile(r"\[[^\[\]]*\]|Br|Cl|%\d\d|.", re.DOTALL)
 MAX_SYMBOLS = 20_000
 MAX_LENGTH = 10_000
 
 
 def tokenise(text: str, unit: Unit) -> Sequence[str]:
+    if unit == "smiles":
+        return SMILES_TOKEN.findall(text)
     return text.split() if unit == "words" else text
 
 

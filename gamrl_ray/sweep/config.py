@@ -8,7 +8,7 @@ from typing import Any, get_args, get_origin
 import yaml
 
 from gamrl_ray.errors import UserError, require
-from gamrl_ray.features.specs import names_a_function
+from gamrl_ray.features import specs, text
 from gamrl_ray.options import hints_of, parse_value, required_type
 from gamrl_ray.results.folder import SweepFolder
 from gamrl_ray.results.plan import Plan
@@ -73,11 +73,18 @@ def admit_code(config: dict[str, list[str]], path: Path, trusted: Collection[str
         for key in ("task", "network", "algorithms", "feature", "require")
         for x in config.get(key, [])
     ]
-    names += [text.rpartition("=")[0] for text in config.get("moment", [])]
-    for text in config.get("search", []) + config.get("fix", []):
-        names += map(str.strip, text.rpartition("=")[2].split(","))
-    for name in dict.fromkeys(filter(names_a_function, names)):
+    names += [each.rpartition("=")[0] for each in config.get("moment", [])]
+    for each in config.get("search", []) + config.get("fix", []):
+        names += map(str.strip, each.rpartition("=")[2].split(","))
+    is_code = text.names_a_function if "model" in config else specs.names_a_function
+    for name in dict.fromkeys(filter(is_code, names)):
         trust.admit_algorithm(name)
+    for risk in ("trust_remote_code", "allow_pickle"):
+        model = "".join(config.get("model", []))
+        require(
+            "".join(config.get(risk, [])).lower() != "true" or trust.vouches_for(model),
+            f"{path} has {risk}, so {model} may run code: if you trust it, give --trust {model}",
+        )
 
 
 def sweep_settings(path: Path, task: Task, given: Json) -> Json:
@@ -109,13 +116,13 @@ def write_config(path: Path, task: Task, plan: Plan) -> None:
             )
     config |= {"sizes": plan.sizes, "algorithms": plan.algorithms}
     config |= {name: getattr(plan, name) for name in PLANNED}
-    text = "# Repeat this sweep with: gamrl sweep --config THIS_FILE --out ANOTHER_FOLDER\n"
+    top = "# Repeat this sweep with: gamrl sweep --config THIS_FILE --out ANOTHER_FOLDER\n"
     if not (is_ours or ":" in config["task"]) or any(
         "help" not in x.metadata for x in fields(task)
     ):
-        text = "# A task from Python. Repeat with: run_sweep(task, config=THIS_FILE, out=...)\n"
+        top = "# A task from Python. Repeat with: run_sweep(task, config=THIS_FILE, out=...)\n"
     write_atomically(
-        path, (text + yaml.safe_dump(config, sort_keys=False, allow_unicode=True)).encode()
+        path, (top + yaml.safe_dump(config, sort_keys=False, allow_unicode=True)).encode()
     )
 
 

@@ -1,5 +1,6 @@
 """A whole sweep, from its arguments to its tables."""
 
+import shutil
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,9 @@ from gamrl_ray.report.search_tables import best_so_far
 from gamrl_ray.results.folder import SweepFolder
 from gamrl_ray.results.plan import Plan
 from gamrl_ray.sweep.config import sweep_settings, write_config
-from gamrl_ray.sweep.on_ray.cluster import Capacity, find_cluster, ray_session
+from gamrl_ray.sweep.mirroring import Mirroring
+from gamrl_ray.sweep.on_ray.capacity import Capacity, gpu_share
+from gamrl_ray.sweep.on_ray.cluster import find_cluster, ray_session
 from gamrl_ray.sweep.on_ray.executor import Executor
 from gamrl_ray.sweep.planning import make_plan, sized_for
 from gamrl_ray.sweep.progress import ProgressView
@@ -35,6 +38,8 @@ def run_sweep(task: Task, config: str | Path | None = None, **settings: Any) -> 
     def stored_plan() -> Plan | None:
         return folder.read_plan() if folder.plan_path.exists() else None
 
+    mirroring = Mirroring(folder, asked.mirror)
+    mirroring.pull()
     if stored := stored_plan():
         task = task.carrying_on(stored.options)
     # Bad input is refused before the folder is made. Under the lock, the plan is made for good.
@@ -42,12 +47,13 @@ def run_sweep(task: Task, config: str | Path | None = None, **settings: Any) -> 
     for caution in task.cautions():
         say(f"warning: {caution}")
     address = find_cluster(asked.address)
-    with closing(Tracker(folder, asked.wandb_mode, asked.wandb)) as tracker, folder.locked():
+    tracker = Tracker(folder, asked.wandb_mode, asked.wandb)
+    with closing(tracker), folder.locked(), closing(mirroring):
         stored = stored_plan()
         plan = make_plan(task, asked, stored, say)
         scheduler = Scheduler(task, folder, plan, asked.retries, asked.retry_failed, say)
         if stored:
-            _begin(plan, scheduler, tracker)
+            _begin(plan, scheduler, tracker, mirroring)
         if not stored or not scheduler.is_finished:
             plug_ins = plug_in_modules(
                 *(
@@ -56,17 +62,17 @@ def run_sweep(task: Task, config: str | Path | None = None, **settings: Any) -> 
                     for kind in task.classes_under(name, plan.spaces[name].choices())
                 )
             )
-            with ray_session(address, top_level([*task.user_modules(), *plug_ins])):
-                capacity = Capacity(asked.gpus_per_trial, task.uses_gpu)
+            with ray_session(address, top_level([*task.user_modules(), *plug_ins])) as is_joined:
+                share = gpu_share(task.gpu_bytes()) * task.uses_gpu
+                capacity = Capacity(asked.gpus_per_trial, share, is_joined, asked.nodes)
                 if not stored:
                     plan = plan if asked.search_batch else sized_for(plan, capacity.slots())
-                    _begin(plan, scheduler, tracker)
+                    _begin(plan, scheduler, tracker, mirroring)
                 say(f"{plan.name} in {folder.path}: {plan.runs} runs, {capacity.slots()} at once")
                 with ProgressView(scheduler.ranking) as progress:
                     scheduler.listeners += [progress.note, tracker.record]
-                    Executor(
-                        scheduler, capacity, asked.trial_timeout, tracker.points, plug_ins
-                    ).run()
+                    Executor(scheduler, capacity, asked, tracker.points, plug_ins).run()
+        shutil.rmtree(folder.checkpoint_path("").parent, ignore_errors=True)
         ranking = folder.ranking(say)
         errors.print(for_terminal(best_so_far(ranking)))
         write_report(ranking, folder.tables, importances(ranking))
@@ -75,10 +81,11 @@ def run_sweep(task: Task, config: str | Path | None = None, **settings: Any) -> 
     return SweepResult(folder.path, ranking.runs(), no_winner)
 
 
-def _begin(plan: Plan, scheduler: Scheduler, tracker: Tracker) -> None:
+def _begin(plan: Plan, scheduler: Scheduler, tracker: Tracker, mirroring: Mirroring) -> None:
     folder = scheduler.folder
     folder.write_plan(plan)
     write_config(folder.config_path, scheduler.task, plan)
     scheduler.start(plan)
     scheduler.listeners.append(Database(folder.optuna_path, scheduler.ranking, say).follow)
     tracker.start()
+    mirroring.start()

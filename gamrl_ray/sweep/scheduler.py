@@ -90,8 +90,14 @@ class Scheduler:
             self._is_prepared(self._foreseen.pop())
         return heapq.heappop(self._ready)[2] if self._ready else None
 
+    def checkpointed(self, job: Job, bundle: Bundle) -> None:
+        """A job that gets on may lose any number of workers."""
+        bundle.write(self.folder.checkpoint_path(job.key))
+        self._attempts.pop((job.key, True), None)
+
     def prepared(self, job: Job, bundle: Bundle) -> None:
         bundle.write(self.folder.cache_path(job.key))
+        self.folder.checkpoint_path(job.key).unlink(missing_ok=True)
         self._prepared.add(job.replicate)
         for waiting in self._waiting.pop(job.replicate):
             self._queue(waiting)
@@ -100,6 +106,7 @@ class Scheduler:
         if model is not None:
             model.write(self.folder.model_path(record.run_id))
         record.write(self.folder.record_path(record.run_id))
+        self.folder.checkpoint_path(record.run_id).unlink(missing_ok=True)
         self.ranking.add(self._slim(record))
         for listener in self.listeners:
             listener(record)

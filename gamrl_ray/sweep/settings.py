@@ -38,7 +38,7 @@ class SweepSettings:
         None, "HOST:PORT of a Ray cluster, or local; by default this machine's cluster, if any"
     )
     gpus_per_trial: float | None = option(
-        None, f"a share of one GPU; {GPU_SHARE} by default where the cluster has any", least=0
+        None, f"a share of one GPU; by default {GPU_SHARE}, or what a large model needs", least=0
     )
     trial_timeout: float | None = option(None, "seconds after which a trial is stopped", least=0.1)
     retries: int = option(2, "further attempts at a trial that raises or times out", least=0)
@@ -63,6 +63,9 @@ class SweepSettings:
         False, "also evaluate the default setting, to see what tuning gained"
     )
     trust: tuple[str, ...] = option((), "modules whose code the folder or the config may name")
+    mirror: str | None = option(None, "keep a copy of the folder there, as in s3://BUCKET/NAME")
+    nodes: int | None = option(None, "wait for this many nodes before starting", least=1)
+    checkpoint_seconds: float = option(30.0, "between a trial's checkpoints, at least", least=0)
 
     def __post_init__(self) -> None:
         for name in ("search", "fix"):

@@ -1,24 +1,31 @@
 """A GAM on the user's own sequences."""
 
+import copy
+import math
+import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
 from types import ModuleType
+from typing import Self
 
 import torch
 
 from gamrl_ray.energy.fitting import Estimator
 from gamrl_ray.errors import UserError, require
 from gamrl_ray.evaluation.description import described, new_bundle
-from gamrl_ray.evaluation.metrics import Evaluation, assess_shared
-from gamrl_ray.evaluation.stored import store_batches
+from gamrl_ray.evaluation.metrics import SAMPLES, Evaluation, assess_shared
+from gamrl_ray.evaluation.stored import store_batches, store_texts
 from gamrl_ray.features.specs import function_of, measure_all, parse_feature, parse_moments
 from gamrl_ray.models.likelihood import fit_regularised
 from gamrl_ray.models.network import MAX_HIDDEN, check_dimensions
+from gamrl_ray.models.policy import Policy
 from gamrl_ray.options import option
 from gamrl_ray.results.layout import Layout, Panel, Quantity, Ratio
-from gamrl_ray.results.records import Replicate
+from gamrl_ray.results.records import Point, Replicate
 from gamrl_ray.seeding import stream
+from gamrl_ray.sequences.batch import KEPT_TOKENS
 from gamrl_ray.sequences.readers import Source, read_sequences
 from gamrl_ray.sequences.splits import Splits, split
 from gamrl_ray.sequences.text import composed
@@ -32,7 +39,7 @@ from gamrl_ray.training.problem import Traits
 from gamrl_ray.training.schedule import Schedule
 from gamrl_ray.user_code.fingerprints import fingerprint, modules_of
 
-MOST_HELD_OUT, USUAL_SIZE = 2000, 20_000
+MOST_HELD_OUT, USUAL_SIZE, FEWEST_CALLS = 2000, 20_000, 2000
 
 
 @dataclass(frozen=True)
@@ -41,6 +48,7 @@ class DataTask(MatchingTask, Source):
 
     name = "data"
     prefers_twist = True
+    added_options = (*MatchingTask.added_options, "max_calls")
 
     feature: tuple[str, ...] = option((), "features to match to the data, as in contains:CACGTG")
     moment: tuple[str, ...] = option((), "features with a target of yours, as in ends:a=0.5")
@@ -49,10 +57,40 @@ class DataTask(MatchingTask, Source):
     split_seed: int = option(0, "seeds the validation and test splits")
     hidden: int = option(64, "units in the network", least=1, most=MAX_HIDDEN, tunes="prior")
     estimator: Estimator = option("snis", "how the fit of λ estimates the GAM's moments")
+    _: KW_ONLY
+    max_calls: int | None = option(
+        None, "samples that a run may give each feature, for a slow one", least=FEWEST_CALLS
+    )
+
+    def carrying_on(self, options: Json) -> Self:
+        task = super().carrying_on(options)
+        with suppress(UserError):
+            if "file" not in options or digest(vars(task.splits)) == options["file"]:
+                return task
+        with suppress(UserError):
+            if digest(vars(misread := self._split(as_released=True))) == options["file"]:
+                task = copy.copy(task)
+                vars(task).update(splits=misread, _is_misread=True)
+                for derived in ("id", "_longest", "_recipe"):
+                    vars(task).pop(derived, None)
+        return task
+
+    def cautions(self) -> list[str]:
+        symbols = {symbol.upper() for symbol in self._recipe.vocabulary.symbols}
+        found = [
+            f"{spec} also matches the reverse complement, and RNA has one strand: use rna:"
+            for spec in self._specs
+            if re.match("(not:)*dna:", spec) and "U" in symbols and "T" not in symbols
+        ]
+        misread = "release 1.0 misread the data file, and this folder keeps that: use a new --out"
+        return found + [misread] * ("_is_misread" in vars(self))
 
     @cached_property
     def splits(self) -> Splits[str]:
-        reading = read_sequences(self)
+        return self._split(as_released=False)
+
+    def _split(self, as_released: bool) -> Splits[str]:
+        reading = read_sequences(self, as_released=as_released)
         for number, text in enumerate(reading.texts, 1):
             if len(text) > MAX_LENGTH and (length := len(tokenise(text, self.tokens))) > MAX_LENGTH:
                 where = f"{self.file}, record {number}"
@@ -85,8 +123,11 @@ class DataTask(MatchingTask, Source):
         require(specs or required, "give at least one --feature, --moment or --require")
         for spec in [*specs, *required]:
             parse_feature(spec, vocabulary)
+        # Three samples of p take half of a budget, the figures 15%, and training the rest.
+        calls = self.max_calls or 3_000_000
+        sizes = min(5000, calls // 20), min(500_000, calls // 6)
         return GamRecipe(
-            vocabulary, specs, targets, required, self.estimator, 5000, 500_000, self._longest
+            vocabulary, specs, targets, required, self.estimator, *sizes, self._longest
         )
 
     @property
@@ -101,9 +142,7 @@ class DataTask(MatchingTask, Source):
             for spec in self._specs
             if (function := function_of(spec))
         }
-        options = {
-            k: v for k, v in super().identity().items() if k not in ("file", "column", "format")
-        }
+        options = {k: v for k, v in super().identity().items() if k not in vars(Source(self.file))}
         return options | {"file": digest(vars(self.splits)), "code": code}
 
     def user_modules(self) -> list[ModuleType]:
@@ -123,6 +162,20 @@ class DataTask(MatchingTask, Source):
         """Short sequences take more updates, since each has fewer tokens to learn from."""
         rounds = min(max(300 // self._longest, 5), 20)
         return Schedule(100 * rounds, round_updates=100, target_ess=3200, linear_decay=True)
+
+    def schedule(self, algorithm: Algorithm | None = None) -> Schedule:
+        schedule = super().schedule(algorithm)
+        if self.max_calls is None:
+            return schedule
+        draws = min(schedule.max_draws, self.max_calls // 40)
+        updates = min(schedule.round_updates, math.ceil(2 * draws / schedule.batch_size))
+        return replace(
+            schedule,
+            max_draws=draws,
+            round_updates=updates,
+            own_samples=min(schedule.own_samples, draws // 4),
+            max_evaluations=self.max_calls // 4,
+        )
 
     def traits(self) -> Traits:
         bounded = not any(map(function_of, self._recipe.specs))
@@ -155,7 +208,12 @@ class DataTask(MatchingTask, Source):
             ],
             comparison=[
                 Quantity("test CE", "ce_policy"),
-                *(*KL_COLUMNS, *moments, Quantity("copied from D", "copied")),
+                *(
+                    *KL_COLUMNS,
+                    *moments,
+                    Quantity("copied from D", "copied"),
+                    Quantity("not in the file", "novel"),
+                ),
             ],
             notes=["CE is in nats a token, the end token included, and KL in nats a sequence."],
         )
@@ -166,6 +224,7 @@ class DataTask(MatchingTask, Source):
         data, validation, test = (recipe.vocabulary.encode(part).to(device) for part in parts)
         bundle = new_bundle(recipe.vocabulary)
         store_batches(bundle, data=data, validation=validation, test=test)
+        store_texts(bundle, self._texts)
         fitter = recipe.fitter(data)
         values = measure_all(list(fitter.features.values()), data).T
         described(bundle)["warnings"] += [
@@ -185,4 +244,17 @@ class DataTask(MatchingTask, Source):
     def evaluation(
         self, prepared: Bundle, replicate: Replicate, device: torch.device
     ) -> Evaluation:
-        return self._recipe.evaluation(prepared, device)
+        evaluation = self._recipe.evaluation(prepared, device)
+        if self.max_calls is None:
+            return evaluation
+        samples = min(SAMPLES, self.max_calls // 20)
+        return replace(evaluation, samples=samples, is_frugal=True)
+
+    def extra_metrics(
+        self, policy: Policy, replicate: Replicate, generator: torch.Generator
+    ) -> Point:
+        n, known = min(SAMPLES, KEPT_TOKENS // self._longest), set(self._texts)
+        texts = self._recipe.vocabulary.decode(
+            policy.sample(n, stream(replicate.seed, "novelty", policy.device))
+        )
+        return {"novel": sum(text not in known for text in texts) / n}

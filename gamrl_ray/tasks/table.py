@@ -23,6 +23,8 @@ from gamrl_ray.results.layout import Layout
 from gamrl_ray.results.records import Replicate
 from gamrl_ray.seeding import stream
 from gamrl_ray.sequences.batch import Batch
+from gamrl_ray.sequences.headers import Header
+from gamrl_ray.sequences.readers import header_option
 from gamrl_ray.sequences.rewards import read_log_rewards
 from gamrl_ray.sequences.vocabulary import MAX_LENGTH, Unit, Vocabulary, tokenise
 from gamrl_ray.storage import Bundle, Json, digest
@@ -47,6 +49,7 @@ class TableTask(MatchingTask):
     log_reward: str | None = option(None, "or the one that holds natural logarithms of rewards")
     tokens: Unit = option("characters", "what a token is")
     _: KW_ONLY
+    header: Header = header_option()
     network: str = network_option("ngram")
 
     def __post_init__(self) -> None:
@@ -61,7 +64,9 @@ class TableTask(MatchingTask):
         """Sorted, so that the order of the rows changes nothing."""
         name, path = self.reward or self.log_reward or "", Path(self.file).expanduser()
         spelling = (lambda text: " ".join(text.split())) if self.tokens == "words" else str
-        found = read_log_rewards(path, self.column, name, self.reward is None, spelling)
+        found = read_log_rewards(
+            path, self.column, name, self.reward is None, spelling, self.header
+        )
         return dict(sorted(found.items()))
 
     @cached_property
@@ -80,7 +85,7 @@ class TableTask(MatchingTask):
         return len(self._log_rewards) == sum(symbols**n for n in range(shortest, longest + 1))
 
     def identity(self) -> Json:
-        apart = "file", "column", "reward", "log_reward"
+        apart = "file", "column", "header", "reward", "log_reward"
         options = {k: v for k, v in super().identity().items() if k not in apart}
         return options | {"file": digest([f"{k} {v}" for k, v in self._log_rewards.items()])}
 

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 
 from torch import Tensor
 
+from gamrl_ray.checkpoints import checkpointing
 from gamrl_ray.errors import UserError, require
 from gamrl_ray.models.policy import Policy, Scores
 from gamrl_ray.options import Tunable
@@ -81,8 +82,13 @@ class Algorithm(Tunable):
             self.train_round(training)
 
     def run(self, training: Training) -> Point:
-        """Train from the start, and leave the result in `training.average`."""
+        """Train from the start or from a checkpoint, and leave the result in `training.average`."""
         self.set_up(training)
-        self.train(training)
+        if type(self).train is Algorithm.train:
+            training.carry_on()
+            self.train(training)
+        else:  # a loop of its own may keep anything anywhere, so it can only start again
+            with checkpointing(None):
+                self.train(training)
         monitor, state = training.monitor, training.state
         return monitor.return_to_best(state) if self.aims_at_target else monitor.summary(state)

@@ -9,12 +9,14 @@ from statistics import fmean
 import torch
 from torch import Tensor
 
+from gamrl_ray.checkpoints import begin_loop
 from gamrl_ray.inference.pool import Pool, resample
 from gamrl_ray.models.optimiser import Optimiser
 from gamrl_ray.models.sampler import Sampler
 from gamrl_ray.results.records import Point
 from gamrl_ray.seeding import stream
 from gamrl_ray.sequences.batch import DRAWN_TOKENS
+from gamrl_ray.storage import Bundle
 from gamrl_ray.training.monitor import Monitor
 from gamrl_ray.training.problem import Problem
 from gamrl_ray.training.schedule import Schedule
@@ -53,6 +55,24 @@ class Training:
         # Called when the state is whole, so that it can be saved.
         self.between_rounds: Callable[[TrainState], None] = lambda state: None
 
+    def carry_on(self) -> None:
+        """From the job's checkpoint if it has one, and offer it the state between rounds."""
+        loop = begin_loop(self.state.optimiser.parameters)
+        if (stored := loop.stored) is not None:
+            self.state.load(stored)
+            self.monitor.load(stored.info["monitor"])
+
+        def offer(state: TrainState) -> None:
+            if state.progress.step:
+                loop.offer(self._to_bundle)
+
+        self.between_rounds = offer
+
+    def _to_bundle(self) -> Bundle:
+        bundle = self.state.to_bundle()
+        bundle.info["monitor"] = self.monitor.to_json()
+        return bundle
+
     def rounds(self) -> Iterator[None]:
         """Yields once for each round, in which the caller makes its updates."""
         state, progress, schedule = self.state, self.state.progress, self.schedule
@@ -64,7 +84,10 @@ class Training:
                 state.stalls.best_kl = self.monitor.latest(state).get("kl", math.inf)
             self.publish()
             progress.converged = self.monitor.is_within(schedule.enough_kl, state)
-        while progress.step < schedule.max_updates and not progress.converged:
+        while (
+            schedule.spent(progress.step, progress.energy_evaluations) < 1
+            and not progress.converged
+        ):
             self.between_rounds(state)
             self.decay_linearly()
             progress.rounds += 1
@@ -94,7 +117,8 @@ class Training:
 
     def decay_linearly(self) -> None:
         if self.schedule.linear_decay:
-            factor = self.schedule.linear_factor(self.state.progress.updates)
+            progress = self.state.progress
+            factor = self.schedule.linear_factor(progress.updates, progress.energy_evaluations)
             self.state.optimiser.lr = self.lr * factor
 
     def updates_this_round(self) -> int:

@@ -11,6 +11,7 @@ from gamrl_ray.inference.pool import Pool
 from gamrl_ray.models.sampler import Sampler, cross_entropy
 from gamrl_ray.results.records import Point
 from gamrl_ray.seeding import stream
+from gamrl_ray.storage import Json
 from gamrl_ray.training.problem import Problem
 from gamrl_ray.training.state import TrainState
 
@@ -31,6 +32,20 @@ class Monitor:
         # Trials are compared on the first target, even if the algorithm moves its own.
         self.first = self.problem = problem
         self.report, self._latest, self._clock = report, (-1, Point()), time.perf_counter()
+        self.curve: list[Point] = []
+
+    def extend_curve(self, point: Point) -> None:
+        self.curve.append(point)
+        self.report(point)
+
+    def to_json(self) -> Json:
+        return {"curve": list(self.curve), "latest": self._latest}
+
+    def load(self, stored: Json) -> None:
+        """The curve so far is reported again, so that the record has all of it."""
+        self._latest = tuple(stored["latest"])
+        for point in stored["curve"]:
+            self.extend_curve(point)
 
     @property
     def retargeted(self) -> bool:
@@ -114,4 +129,6 @@ class Monitor:
         if progress.annealing and progress.beta is not None:
             point["beta"] = progress.beta
         self.tick(state)
-        self.report(point | self.summary(state) | {"ess": progress.ess, "lr": state.optimiser.lr})
+        self.extend_curve(
+            point | self.summary(state) | {"ess": progress.ess, "lr": state.optimiser.lr}
+        )

@@ -40,9 +40,17 @@ class Schedule:
     adam_memory: float = 0.99
     # Ends the run, where the estimate of KL is sharp enough to tell.
     enough_kl: float = 1e-6
+    # Of a twisted policy, at each measurement.
+    own_samples: int = 500
+    # Of the energy. No round begins past this.
+    max_evaluations: float = math.inf
 
-    def linear_factor(self, updates: int) -> float:
-        return min(1.0, (1 - updates / self.max_updates) / self.decaying_share)
+    def spent(self, updates: int, evaluations: int) -> float:
+        """The share of whichever cap is nearer."""
+        return max(updates / self.max_updates, evaluations / self.max_evaluations)
+
+    def linear_factor(self, updates: int, evaluations: int = 0) -> float:
+        return min(1.0, (1 - self.spent(updates, evaluations)) / self.decaying_share)
 
     def has_stalled(self, stalls: Stalls, kl: float, is_rare: bool) -> bool:
         """Take note of a round's KL."""

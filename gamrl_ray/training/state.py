@@ -2,10 +2,12 @@
 
 import random
 from dataclasses import asdict, dataclass, field
+from functools import partial
 
 import torch
 from torch import nn
 
+from gamrl_ray.checkpoints import add_tensors, tensors_in
 from gamrl_ray.models.optimiser import Optimiser
 from gamrl_ray.models.policy import Policy
 from gamrl_ray.results.records import Point
@@ -63,28 +65,23 @@ class TrainState:
         """As plain data. Between two rounds, this is enough to carry on."""
         tensors = {
             **{x: module.state_dict() for x in _MODULES if (module := getattr(self, x))},
-            **{f"adam {number}": moments for number, moments in enumerate(self.optimiser.moments)},
             "generators": {name: getattr(self, name).get_state() for name in _GENERATORS},
             "accepted": {} if self.accepted is None else self.accepted.tensors(),
         }
         bundle = Bundle({"progress": asdict(self.progress), "stalls": asdict(self.stalls)})
-        bundle.info |= {"lr": self.optimiser.lr, "contexts": self.context_generator.getstate()}
+        bundle.info["contexts"] = self.context_generator.getstate()
+        self.optimiser.store(bundle)
         for group, each in tensors.items():
-            bundle.add(group, {name: tensor.cpu().numpy() for name, tensor in each.items()})
+            add_tensors(bundle, group, each)
         return bundle
 
     def load(self, bundle: Bundle) -> None:
         """Into the state of a run that has just been set up."""
-
-        def tensors(group: str) -> dict[str, torch.Tensor]:
-            return {name: torch.tensor(array) for name, array in bundle.group(group).items()}
-
+        tensors = partial(tensors_in, bundle)
         for name in filter(bundle.group, _MODULES):
             setattr(self, name, getattr(self, name) or self.average.copy())
             getattr(self, name).load_state_dict(tensors(name))
-        for number, moments in enumerate(self.optimiser.moments):
-            for name, stored in tensors(f"adam {number}").items():
-                moments[name].copy_(stored)
+        self.optimiser.load(bundle)
         for name, state in tensors("generators").items():
             getattr(self, name).set_state(state)
         if accepted := {k: v.to(self.policy.device) for k, v in tensors("accepted").items()}:
@@ -92,7 +89,6 @@ class TrainState:
         info, (version, words, gauss) = bundle.info, bundle.info["contexts"]
         self.context_generator.setstate((version, tuple(words), gauss))
         self.progress, self.stalls = Progress(**info["progress"]), Stalls(**info["stalls"])
-        self.optimiser.lr = info["lr"]
 
 
 _MODULES = ("policy", "average", "loss", "proposal", "best")

@@ -13,6 +13,7 @@ from gamrl_ray.models.devices import run_conditions
 from gamrl_ray.results.records import Setting
 from gamrl_ray.runs.executing import prepare, run_setting
 from gamrl_ray.runs.trained import Run
+from tests.support.tiny_lm import tiny_model
 
 CPU, CUDA = torch.device("cpu"), torch.device("cuda")
 SHORT = {"motif": "10110", "length": 8}
@@ -79,6 +80,11 @@ def _bleu(folder):
     return gamrl_ray.BleuTask(path, hidden=32, subwords=200, pretrain_updates=60, max_updates=1)
 
 
+def _lm(folder, **options):
+    features = {"require": "word:ab", "moment": "contains:c=0.3"}
+    return gamrl_ray.LmTask(tiny_model(folder / "model"), 4, prompt="a", **features, **options)
+
+
 @dataclass(frozen=True)
 class Case:
     task: Callable
@@ -109,6 +115,9 @@ CASES = {
     "energy on the CPU": Case(_cpu_energy, 16, {"log_z": 0.03, "kl_prior": 0.05}),
     "energy on the GPU": Case(_gpu_energy, 16, {"log_z": 0.03, "kl_prior": 0.03}),
     "table": Case(_table, 16, {"log_z": 1e-9, "kl_prior": 1e-9}, ("dpg_baseline",)),
+    "lm, twisted": Case(_lm, 512, {"log_z": 0.5, "kl": 0.4}, ("dpg_baseline", "contrastive_twist")),
+    "lm, LoRA": Case(partial(_lm, policy="lora"), 256, {"log_z": 0.6}, ("dpg_off",)),
+    "lm, copy": Case(partial(_lm, policy="copy"), 256, {"log_z": 0.6}, ("dpg_off",)),
     "bleu": Case(_bleu, 90, {"ce_mle": 0.4}),
     "mdp": Case(lambda folder: gamrl_ray.MdpTask("river-swim"), 50, {"gain": 1e-9}),
 }

@@ -99,6 +99,8 @@ def pretend_gpu():
         patch("torch.Generator", Generator),
         patch("torch.cuda.is_available", lambda: True),
         patch("torch.cuda.get_device_name", lambda device=None: "pretend GPU"),
+        patch("torch.cuda.is_bf16_supported", lambda including_emulation=True: True),
+        patch("torch.cuda.mem_get_info", lambda: (2**34, 2**34)),
         _Mode(),
     ):
         yield CUDA

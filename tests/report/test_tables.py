@@ -6,8 +6,8 @@ import pytest
 from markdown_it import MarkdownIt
 from scipy import stats
 
+from gamrl_ray.report.latex import as_latex
 from gamrl_ray.report.publish import write_report
-from gamrl_ray.report.render import as_latex
 from gamrl_ray.report.result_tables import Results
 from gamrl_ray.report.statistics import Estimate, estimate, ratios
 from gamrl_ray.report.table import Table, parts

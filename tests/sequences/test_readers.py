@@ -116,3 +116,72 @@ def test_given_splits_lose_what_a_later_split_holds():
 def test_words_go_to_tokens_and_back():
     words = Vocabulary.covering(["the cat", "a cat"], "words")
     assert words.decode(words.encode(["the  a cat", ""])) == ["the a cat", ""]
+
+
+READS = "@r1\nACGTAC\n+\nIIIIII\n@r2\nggt\n+r2\n@II\n"
+LAB_FILES = {
+    "FASTQ": ("reads.fastq", READS, {}, ["ACGTAC", "GGT"]),
+    "FASTQ by its content": ("reads", READS, {}, ["ACGTAC", "GGT"]),
+    "SMILES": ("a.smi", "smiles name\nCCO mol1\nC#N\tmy mol\nCl\n", {}, ["CCO", "C#N", "Cl"]),
+    "a cell like a header": (
+        "a.tsv", "id\ttext\n1\tsend audio, text, or video\n2\thi\n", {"column": "text"},
+        ["send audio, text, or video", "hi"],
+    ),
+    "plain quotes": ("a.tsv", 'id\tx\n1\t"Hi" she said\n2\t"No\n', {"column": "x"}, ['"Hi" she said', '"No']),
+    "quoted quotes": ("a.tsv", 'id\tx\n1\t"""Hi"" she said"\n', {"column": "x"}, ['"Hi" she said']),
+    "a value like the header": ("a.csv", "name\nanna\nName\nbob\n", {"column": "name"}, ["anna", "Name", "bob"]),
+    "and the other way": ("a.csv", "Name\nanna\nname\nbob\n", {"column": "name"}, ["anna", "name", "bob"]),
+    "two lines": ("a.csv", 'seq,note\nAC,"one, and\ntwo"\nGT,x\n', {"column": "seq"}, ["AC", "GT"]),
+    "two of a name": ("a.txt", "k\tk\tE\nAC\tGT\t0.1\nCC\tGG\t-2\n", {"column": "2"}, ["GT", "GG"]),
+    "no header": ("a.csv", "1,AC,0.5\n2,GT,2\n", {"column": "2"}, ["AC", "GT"]),
+    "no header or number": ("a.csv", "x,AC\ny,CA\nz,CC\n", {"column": "2"}, ["AC", "CA", "CC"]),
+    "told so": ("a.csv", "x,anna\ny,roberto\nz,luis\n", {"column": "2", "header": "no"}, ["anna", "roberto", "luis"]),
+    "numbers for names": ("a.csv", "0,1,2\n5,AC,GG\n6,CA,TT\n", {"column": "2"}, ["GG", "TT"]),
+    "a short row": ("a.csv", "seq,note\nAC,x\nGT\nTG,y\n", {"column": "seq"}, ["AC", "GT", "TG"]),
+    "a footer": ("a.csv", TABLE + "# made on Monday\n#end\n", {"column": "seq"}, VALUES),
+    "JSON lines": ("a.jsonl", '{"text": "AC", "n": 1}\n{"text": "GT", "n": 2}\n', {}, ["AC", "GT"]),
+    "and their key": ("a.json", '{"seq": "AC", "id": "a"}\n', {"column": "seq"}, ["AC"]),
+    "prose": ("a.txt", "Well, yes\nNo, thanks\n", {}, ["Well, yes", "No, thanks"]),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("saving", ["clean", "CRLF", "BOM", "no last newline"])
+@pytest.mark.parametrize("case", LAB_FILES)
+def test_a_labs_file_gives_its_sequences(read, case, saving):
+    name, content, options, expected = LAB_FILES[case]
+    assert read(name, SAVINGS[saving](content), **options) == expected
+
+
+def test_blocks_of_gzip_are_read_whole(read):
+    assert read("a.fa.bgz", gzip.compress(b">a\nAC\n") + gzip.compress(b">b\nG\n")) == ["AC", "G"]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "column", "message"),
+    [
+        ("x.txt", "seq,score\nAC,1\nGT,2\n", None, "needs --column; its columns are 'seq'"),
+        ("x.txt", "My run\nseq\tscore\nAC\t1\nGT\t2\n", None, "its columns are 'seq', 'score'"),
+        ("a.csv", "x,anna\ny,roberto\nz,luis\n", "2", "give --header yes or --header no"),
+        ("a.csv", "name\nanna\nname\n", "name", "line 3 repeats the header"),
+        ("a.csv", "seq,n\nAC,1\nTotal of one\n", "seq", "line 3: 1 field; if it is a note"),
+        ("a.csv", 'id,x\n1,"Hi" she said\n', "x", "line 2: a quotation mark is out of place"),
+        ("a.csv", TABLE, "3", "columns go from 1 to 2"),
+        ("a.fq", "@r\nACGT\n+\nII\n", None, "read 1"),
+        ("a.jsonl", '{"a": "x", "b": "y"}\n', None, "give --column one of its keys"),
+        ("a.jsonl", '{"text": "x"}\n{oops\n', None, "line 2 is not JSON"),
+    ],
+)
+def test_an_ambiguous_file_names_what_settles_it(read, name, content, column, message):
+    with pytest.raises(UserError, match=message):
+        read(name, content, column=column)
+
+
+def test_atoms_are_single_tokens():
+    atoms = Vocabulary.covering([molecule := "Clc1c[nH]c%12c1Br"], "smiles")
+    assert atoms.symbols == ("%12", "1", "Br", "Cl", "[nH]", "c")
+    assert atoms.decode(atoms.encode([molecule])) == [molecule]
+
+
+def test_any_text_survives_being_put_on_one_line():
+    awkward = " a\\n\n\r\t\x1b[0m\u2028é\U000e0001 "
+    assert text.from_one_line(line := text.one_line(awkward)) == awkward and line.isprintable()

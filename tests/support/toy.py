@@ -127,7 +127,12 @@ def _pruner(threshold):
 def outcomes(folder):
     """Every record on disk, less what depends on the clock."""
     records = SweepFolder(folder).records(print)
-    return {x.run_id: (x.setting, x.status, x.metrics, x.curve) for x in records}
+    return {x.run_id: (x.setting, x.status, *timeless(x)) for x in records}
+
+
+def timeless(record):
+    metrics, *curve = (each | {"train_seconds": 0} for each in (record.metrics, *record.curve))
+    return metrics, curve
 
 
 def start_sweep(*arguments, prefix=(), task="tests.support.toy:ToyTask", **environment):

@@ -1,13 +1,11 @@
 import json
 
-import boto3
 import pytest
 import yaml
-from moto.server import ThreadedMotoServer
 from ray.autoscaler._private.aws.config import bootstrap_aws
 from ray.autoscaler._private.util import prepare_config, validate_config
 
-from gamrl_ray.sweep.on_ray.cluster import slots_on, startable_nodes
+from gamrl_ray.sweep.on_ray.capacity import slots_on, startable_nodes
 from tests.support.toy import ROOT
 
 
@@ -34,18 +32,6 @@ def test_slots_count_the_gpus_that_the_autoscaler_can_start():
     assert totals == {1: 8, 0.4: 16, 0.25: 32, 0.1: 32}
 
 
-@pytest.fixture
-def aws(monkeypatch, tmp_path):
-    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    server.start()
-    monkeypatch.setenv("AWS_ENDPOINT_URL", "http://{}:{}".format(*server.get_host_and_port()))
-    for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"):
-        monkeypatch.setenv(name, "testing")
-    monkeypatch.setenv("HOME", str(tmp_path))
-    yield boto3.Session(region_name="us-west-2")
-    server.stop()
-
-
 def test_it_bootstraps_with_no_open_port_and_no_broad_role(aws):
     stacks, ec2, iam = (aws.client(name) for name in ("cloudformation", "ec2", "iam"))
     stacks.create_stack(
@@ -54,7 +40,7 @@ def test_it_bootstraps_with_no_open_port_and_no_broad_role(aws):
         Parameters=[{"ParameterKey": "SshFrom", "ParameterValue": "203.0.113.7/32"}],
         Capabilities=["CAPABILITY_NAMED_IAM"],
     )
-    group = stacks.describe_stacks()["Stacks"][0]["Outputs"][0]["OutputValue"]
+    group, bucket = (x["OutputValue"] for x in stacks.describe_stacks()["Stacks"][0]["Outputs"])
     image = ec2.describe_images()["Images"][0]["ImageId"]
     config = bootstrap_aws(config_of("cluster.yaml", sg=group, ami=image))
 
@@ -68,3 +54,6 @@ def test_it_bootstraps_with_no_open_port_and_no_broad_role(aws):
     assert [x["CidrIp"] for rule in rules for x in rule["IpRanges"]] == ["203.0.113.7/32"]
     (role,) = iam.list_roles()["Roles"]
     assert not iam.list_attached_role_policies(RoleName=role["RoleName"])["AttachedPolicies"]
+    rights = iam.get_role_policy(RoleName=role["RoleName"], PolicyName="mirror")["PolicyDocument"]
+    own = f"arn:aws:s3:::{bucket}"
+    assert [each["Resource"] for each in rights["Statement"]] == [own, f"{own}/*"]

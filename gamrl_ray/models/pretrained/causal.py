@@ -4,7 +4,8 @@ import copy
 import functools
 import inspect
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -37,6 +38,8 @@ class Causal:
     model: Any
     # These take the place of the model's own.
     weights: Mapping[str, Tensor] = field(default_factory=dict)
+    # If not, as for a recurrent model that takes its mask otherwise, each step runs the prefix.
+    uses_cache: bool = True
 
     def __deepcopy__(self, memo: object) -> "Causal":
         return self
@@ -54,7 +57,10 @@ class Causal:
     def _run(self, tokens: Tensor, kept: int, cursor: Cursor | None) -> tuple[Tensor, Tensor]:
         """For the last `kept` of the tokens. A cursor's cache has all but one of them."""
         cache, mask = cursor and cursor.cache, (tokens != PAD).long()
-        fresh, accepted = slice(None if cache is None else -1, None), _arguments(self.model.__class__)
+        fresh, accepted = (
+            slice(None if cache is None else -1, None),
+            _arguments(self.model.__class__),
+        )
         # A model that brings its own code may still have the older name.
         cache_name = "cache" if "cache" in accepted else "past_key_values"
         optional = {
@@ -64,10 +70,13 @@ class Causal:
         }
         inputs = {name: value for name, value in optional.items() if name in accepted}
         inputs |= {"input_ids": tokens[:, fresh].clamp(min=0), "attention_mask": mask}
-        inputs["use_cache"] = cursor is not None and cache_name in accepted
+        inputs["use_cache"] = cursor is not None and self.uses_cache and cache_name in accepted
         features: list[Tensor] = []
         layer = self.model.get_output_embeddings()
-        with layer.register_forward_pre_hook(lambda _, given: features.append(given[0])), faster_products(tokens.device):
+        with (
+            layer.register_forward_pre_hook(lambda _, given: features.append(given[0])),
+            faster_products(tokens.device),
+        ):
             if self.weights:
                 output = torch.func.functional_call(self.model, dict(self.weights), (), inputs)
             else:
@@ -96,15 +105,25 @@ class Causal:
         return self._run(torch.cat([prompts, own], 1), steps, None)
 
     @torch.no_grad()
-    def check_is_causal(self, name: str) -> None:
-        """A model that looks ahead, or at padding, would give plausible and wrong numbers."""
-        tokens = torch.tensor([[1, 2, 3], [PAD, 1, 2]], device=self.embeddings.device)
-        probs = self._run(tokens, 2, None)[0].softmax(2)
-        tolerance = 1e-3 if self.model.dtype == torch.float32 else 0.2
+    def checked(self, name: str) -> "Causal":
+        """A model that looks ahead or at padding, or a cache that we misuse, would go unnoticed."""
+        tokens = torch.tensor([[1, 2, 0, 1], [PAD, 1, 2, 0]], device=self.embeddings.device)
+        expected = self._run(tokens, 2, None)[0]
+
+        def agree(first: Tensor, second: Tensor) -> bool:
+            tolerance = 1e-3 if self.model.dtype == torch.float32 else 0.2
+            return bool((first.softmax(-1) - second.softmax(-1)).abs().sum(-1).max() < tolerance)
+
         require(
-            (probs[0, 0] - probs[1, 1]).abs().sum() < tolerance,
+            agree(expected[0, 0], expected[1, 1]),
             f"{name} is not a causal language model that can mask its padding",
         )
+        with suppress(RuntimeError, AttributeError):
+            self._run(tokens[:, :-1], 1, cursor := Cursor(tokens[:, :-1]))
+            rows = torch.tensor([1, 0, 1], device=tokens.device)
+            if agree(self.advance(cursor.select(rows), tokens[rows, -1])[0], expected[rows, 1]):
+                return self
+        return replace(self, uses_cache=False)
 
 
 @functools.cache
@@ -140,9 +159,7 @@ def _loaded(snapshot: Snapshot, device: torch.device, dtype: torch.dtype) -> Cau
         layer.register_forward_pre_hook(lambda _, given: given[0].float())
         model.set_output_embeddings(layer)
     lay_out_by_output(model)
-    causal = Causal(model)
-    causal.check_is_causal(snapshot.name)
-    return causal
+    return Causal(model).checked(snapshot.name)
 
 
 def load_within_memory(

@@ -1,4 +1,4 @@
-"""A model's large float32 products through oneDNN. PyTorch's MKL takes half as long again on AMD."""
+"""Large float32 products through oneDNN, since PyTorch's MKL is slow on AMD's processors."""
 
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
@@ -23,10 +23,17 @@ def _product(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tens
 
 
 class _Redirect(TorchFunctionMode):
-    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_function__(
+        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
         if function is linear and not kwargs and _suits(*args[:2]):
             return _product(*args)
-        if function is torch.addmm and not kwargs and args[0].dim() == 1 and _suits(args[1], args[2].T):
+        if (
+            function is torch.addmm
+            and not kwargs
+            and args[0].dim() == 1
+            and _suits(args[1], args[2].T)
+        ):
             return _product(args[1], args[2].T, args[0])
         return function(*args, **(kwargs or {}))
 

@@ -2,6 +2,7 @@
 
 import copy
 import warnings
+from dataclasses import replace
 from functools import cached_property
 
 from torch import Tensor, nn
@@ -60,7 +61,7 @@ class LmTuned(LmPolicy):
         return {"lora_rank": self.lora_rank, "names": self.names}
 
     def network(self) -> Causal:
-        return Causal(self.base.model, dict(zip(self.names, self.weights, strict=True)))
+        return replace(self.base, weights=dict(zip(self.names, self.weights, strict=True)))
 
     def score(self, batch: Batch) -> LmTunedScores:
         return LmTunedScores(self, self.in_context(batch))
@@ -76,4 +77,4 @@ def _with_adapters(base: Causal, rank: int, seed: int) -> Causal:
     with global_stream(seed, "lora"), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "fan_in_fan_out")  # peft sets it right by itself
         peft.inject_adapter_in_model(config, model)
-    return Causal(model.eval().requires_grad_(False))
+    return replace(base, model=model.eval().requires_grad_(False))

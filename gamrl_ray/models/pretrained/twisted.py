@@ -20,7 +20,7 @@ from gamrl_ray.sequences.batch import Batch
 from gamrl_ray.storage import Json
 
 HEAD_UNITS = 64
-# An automaton and its feature can disagree on broken UTF-8, so what it rules out keeps e^-60.
+# A regex's automaton misreads a character that is split over tokens, so nothing is quite ruled out.
 RULED_OUT = -60.0
 
 

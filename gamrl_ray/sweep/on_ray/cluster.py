@@ -1,14 +1,12 @@
-"""Starting or joining Ray, and how many trials it has room for."""
+"""Starting or joining Ray."""
 
 import logging
-import math
 import os
 import secrets
 import site
 import socket
 import sys
 import tempfile
-import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -16,21 +14,19 @@ from types import ModuleType
 from typing import Any
 
 import ray
-import yaml
 
 # Ray has no public way to ask for this machine's cluster without a minutes-long wait on a stale
 # one, nor to keep to loopback once it is imported. tests/sweep/test_ray_internals.py guards both.
 from ray._private import ray_constants
 from ray._private.utils import read_ray_address
 
+from gamrl_ray.console import terminating_like_ctrl_c
 from gamrl_ray.errors import UserError, require
-from gamrl_ray.sweep.settings import GPU_SHARE
 
 BOOTSTRAP = "ray_bootstrap_config.yaml"
 # Ray adds up to 68 bytes to its temporary folder, and a socket's path has room for 107, or on
 # macOS for 103.
 LONGEST_FOLDER = 107 - 68 if sys.platform == "linux" else 103 - 68
-Resources = Mapping[str, float]
 QUIET = {"RAY_SCHEDULER_EVENTS": "0", "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}
 LOCAL = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -79,8 +75,9 @@ def find_cluster(address: str | None) -> str | None:
 
 
 @contextmanager
-def ray_session(address: str | None, user_modules: list[ModuleType]) -> Iterator[None]:
-    """Use the caller's Ray if there is one. Otherwise connect, and disconnect afterwards."""
+def ray_session(address: str | None, user_modules: list[ModuleType]) -> Iterator[bool]:
+    """Use the caller's Ray if there is one, or else connect. Gives False for a private one."""
+    is_joined = ray.is_initialized() or address is not None
     with ExitStack() as stack:
         logger = logging.getLogger("ray")
         stack.callback(logger.setLevel, logger.level)
@@ -99,7 +96,9 @@ def ray_session(address: str | None, user_modules: list[ModuleType]) -> Iterator
             except ConnectionError as error:
                 raise UserError(f"cannot join Ray: {str(error).splitlines()[0]}") from None
         logger.setLevel(logging.CRITICAL)
-        yield
+        # After ray.init, whose own handler prints a C++ trace.
+        stack.enter_context(terminating_like_ctrl_c())
+        yield is_joined
 
 
 def _socket_folder() -> str:
@@ -123,54 +122,3 @@ def _calling_nobody() -> Iterator[None]:
                 yield
         finally:
             ray_constants.ENABLE_RAY_CLUSTER = before
-
-
-def startable_nodes(config: Mapping[str, Any]) -> list[Resources]:
-    """Every node that the autoscaler may run, going by a config that `ray up` has filled in."""
-    types, head = config.get("available_node_types", {}), config.get("head_node_type")
-    workers = [
-        kind.get("resources", {})
-        for kind in types.values()
-        for _ in range(min(kind.get("max_workers", 0), config.get("max_workers", 0)))
-    ]
-    workers.sort(key=lambda node: (node.get("GPU", 0), node.get("CPU", 0)), reverse=True)
-    return [types[head].get("resources", {}), *workers[: config["max_workers"]]] if head else []
-
-
-def slots_on(node: Resources, gpus_per_trial: float) -> int:
-    by_cpu = int(node.get("CPU", 0))
-    if not gpus_per_trial:
-        return by_cpu
-    return min(by_cpu, int(node.get("GPU", 0)) * math.floor(1 / gpus_per_trial + 1e-9))
-
-
-class Capacity:
-    """A trial takes one CPU core and a share of a GPU."""
-
-    def __init__(self, gpus_per_trial: float | None, uses_gpu: bool) -> None:
-        bootstrap = Path.home() / BOOTSTRAP
-        config = yaml.safe_load(bootstrap.read_text()) if bootstrap.is_file() else {}
-        self._startable, self._slots, self._checked = startable_nodes(config), 0, -math.inf
-        has_gpu = any(node.get("GPU") for node in self._startable + self._live())
-        default = GPU_SHARE if has_gpu and uses_gpu else 0.0
-        self.gpus_per_trial = default if gpus_per_trial is None else gpus_per_trial
-        self.gpus_were_asked_for = bool(gpus_per_trial)
-        wanted = f" and --gpus-per-trial {self.gpus_per_trial:g}" if self.gpus_per_trial else ""
-        require(
-            self.slots(),
-            f"a trial needs a CPU core{wanted}, and no node that the cluster has or can start "
-            "offers that",
-        )
-
-    @staticmethod
-    def _live() -> list[Resources]:
-        return [node["Resources"] for node in ray.nodes() if node["Alive"]]
-
-    def slots(self) -> int:
-        if time.monotonic() > self._checked + 5:
-            self._checked = time.monotonic()
-            self._slots = max(
-                sum(slots_on(node, self.gpus_per_trial) for node in nodes)
-                for nodes in (self._startable, self._live())
-            )
-        return self._slots

@@ -14,16 +14,22 @@ from ray import cloudpickle, tune
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
+from gamrl_ray.checkpoints import read_checkpoint
 from gamrl_ray.console import say
 from gamrl_ray.errors import UserError
 from gamrl_ray.results.records import Replicate, Setting
 from gamrl_ray.storage import Bundle, Json
-from gamrl_ray.sweep.on_ray.cluster import Capacity, environment
+from gamrl_ray.sweep.on_ray.capacity import Capacity, autoscaler_report
+from gamrl_ray.sweep.on_ray.cluster import environment
+from gamrl_ray.sweep.on_ray.shipping import Shipment
 from gamrl_ray.sweep.on_ray.worker import GRACE_SECONDS, Assignment, Message, Worker
 from gamrl_ray.sweep.scheduler import Failure, Job, Scheduler
+from gamrl_ray.sweep.settings import SweepSettings
 from gamrl_ray.tasks.base import Task
 
 Watch = Callable[[Setting, list[dict[str, float | None]]], None]
+# With no run ending for this long, the sweep says what it is doing or waiting for.
+QUIET_SECONDS, SECONDS_BETWEEN_REPORTS = 30.0, 300.0
 TUNE_ENVIRONMENT = {
     # Our records replace Tune's logs and snapshots, and Ctrl-C need not wait for either.
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
@@ -52,12 +58,15 @@ class Executor:
         self,
         scheduler: Scheduler,
         capacity: Capacity,
-        timeout: float | None,
+        asked: SweepSettings,
         watch: Watch,
         plug_ins: Sequence[ModuleType] = (),
     ) -> None:
         self.scheduler, self.capacity = scheduler, capacity
-        self.timeout, self.watch = timeout, watch
+        self.asked, self.timeout, self.watch = asked, asked.trial_timeout, watch
+        files = scheduler.task.shipped_files() if capacity.is_joined else {}
+        self.shipment = Shipment.of(files) if files else None
+        self._quiet_until = self._idle_until = time.monotonic() + QUIET_SECONDS
         self.task = ray.put(_pickled(scheduler.task, plug_ins))
         # A search over priors has one for each trial, so only the recent ones stay in memory.
         self._prepared = functools.lru_cache(maxsize=128)(self._put_prepared)
@@ -93,7 +102,34 @@ class Executor:
             return None
         self.jobs[trial_id] = job
         prepared = self._prepared(job.replicate) if job.setting else None
-        return Assignment(job, self.task, prepared, self.capacity.gpus_per_trial > 0, self.timeout)
+        stored = read_checkpoint(self.scheduler.folder.checkpoint_path(job.key), say)
+        return Assignment(
+            job,
+            self.task,
+            prepared,
+            self.capacity.gpus_per_trial > 0,
+            self.timeout,
+            ray.put(stored) if stored else None,
+            self.asked.checkpoint_seconds,
+            self.shipment,
+        )
+
+    def report_if_idle(self) -> None:
+        """Tune's own warning is muted, and would not say why."""
+        if self.started or not self.jobs:
+            self._idle_until = time.monotonic() + QUIET_SECONDS
+        elif self.capacity.is_joined and time.monotonic() > self._idle_until:
+            say(
+                f"Waiting for a worker with {self.capacity.needs}; check your cloud's quota if "
+                f"none comes. The autoscaler reports: {autoscaler_report()}"
+            )
+            self._idle_until = time.monotonic() + SECONDS_BETWEEN_REPORTS
+
+    def _show(self, job: Job, status: str) -> None:
+        if time.monotonic() > self._quiet_until:
+            self._quiet_until, own = time.monotonic() + QUIET_SECONDS, job.replicate
+            what = job.setting.algorithm if job.setting else "preparing"
+            say(f"{what}, size {own.size}, seed {own.seed}: {status}")
 
     def _put_prepared(self, replicate: Replicate) -> "ray.ObjectRef[Bundle]":
         path = self.scheduler.folder.cache_path(self.scheduler.cache_key(replicate))
@@ -108,7 +144,13 @@ class Executor:
         if message.failure or message.record or message.bundle:
             del self.jobs[trial_id]
             self.started.pop(trial_id, None)
+        if message.record:
+            self._quiet_until = time.monotonic() + QUIET_SECONDS
+        elif message.status:
+            self._show(job, message.status)
         try:
+            if message.checkpoint:
+                self.scheduler.checkpointed(job, message.checkpoint)
             if message.failure:
                 self.scheduler.failed(job, message.failure)
             elif message.record:
@@ -189,3 +231,4 @@ class _Listener(_Bridge, tune.Callback):
     def on_step_end(self, iteration: int, trials: Any, **info: Any) -> None:
         if self.executor.error:
             raise self.executor.error
+        self.executor.report_if_idle()

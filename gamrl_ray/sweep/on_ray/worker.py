@@ -10,6 +10,7 @@ import sys
 import threading
 import time
 import traceback
+from collections import deque
 from dataclasses import dataclass, field, replace
 from importlib.metadata import version
 from typing import Any
@@ -17,10 +18,13 @@ from typing import Any
 import ray
 from ray import tune
 
+from gamrl_ray import progress
+from gamrl_ray.checkpoints import Checkpoints, checkpointing
 from gamrl_ray.errors import UserError
 from gamrl_ray.results.records import Record
 from gamrl_ray.runs.executing import Pruned, choose_device, prepare, run_conditions, run_setting
 from gamrl_ray.storage import Bundle, Json
+from gamrl_ray.sweep.on_ray.shipping import Shipment
 from gamrl_ray.sweep.scheduler import Failure, Job
 from gamrl_ray.tasks.base import Task
 
@@ -36,6 +40,9 @@ class Assignment:
     prepared: "ray.ObjectRef[Bundle] | None"
     gpu: bool
     timeout: float | None
+    checkpoint: "ray.ObjectRef[Bundle] | None"
+    checkpoint_seconds: float
+    shipment: Shipment | None
 
 
 @dataclass
@@ -46,6 +53,9 @@ class Message:
     record: Record | None = None
     bundle: Bundle | None = None
     failure: Failure | None = None
+    checkpoint: Bundle | None = None
+    # What it is busy with.
+    status: str | None = None
     # Set where the job has a share of a GPU that PyTorch cannot see.
     no_gpu: str | None = None
 
@@ -64,10 +74,14 @@ class _Work:
         self.curve: list[dict[str, float | None]] = []
         self.outcome, self.points_sent = Message(), 0
         self.no_gpu: str | None = None
+        # Only the latest of each is worth sending.
+        self.checkpoints, self.statuses = deque[Bundle](maxlen=1), deque[str](maxlen=1)
 
     def run(self) -> None:
         try:
-            with run_conditions():
+            stored = ray.get(self.assignment.checkpoint) if self.assignment.checkpoint else None
+            job = Checkpoints(self.checkpoints.append, stored, self.assignment.checkpoint_seconds)
+            with run_conditions(), checkpointing(job), progress.showing(self.statuses.append):
                 self.outcome = self._outcome()
         except BaseException as error:
             failure = Failure(traceback.format_exc(), permanent=isinstance(error, UserError))
@@ -76,6 +90,8 @@ class _Work:
 
     def _outcome(self) -> Message:
         assignment, task = self.assignment, _fetch_task(self.assignment.task)
+        if assignment.shipment:
+            assignment.shipment.receive()
         device = choose_device("auto" if assignment.gpu else "cpu")
         if assignment.gpu and device.type == "cpu":
             where = f"PyTorch {version('torch')} on {platform.node()}"
@@ -90,6 +106,7 @@ class _Work:
 
     def _watch(self, point: dict[str, float | None]) -> None:
         self.curve.append(point)
+        progress.note(f"update {point.get('step')}")
         if self.assignment.job.threshold and self.assignment.job.threshold.is_missed_by(self.curve):
             raise Pruned
 
@@ -144,4 +161,7 @@ class Worker(tune.Trainable):
         points = work.curve[work.points_sent :]
         work.points_sent += len(points)
         failure = self.runner.hang(assignment.timeout) if self.hung else None
-        return {"message": Message(points, failure=failure, no_gpu=work.no_gpu)}
+        message = Message(points, failure=failure, no_gpu=work.no_gpu)
+        message.checkpoint = work.checkpoints.pop() if work.checkpoints else None
+        message.status = work.statuses.pop() if work.statuses else None
+        return {"message": message}

@@ -66,7 +66,7 @@ class Curves(Monitor):
             state.optimiser.check_finite()
             self.point = observed | self.validate(state)
             variances = self.gradient_variance(state, 4, state.curve_generator)
-            self.report({"step": state.progress.step} | self.point | variances)
+            self.extend_curve({"step": state.progress.step} | self.point | variances)
 
     def gradient_variance(
         self, state: TrainState, batches: int, generator: torch.Generator

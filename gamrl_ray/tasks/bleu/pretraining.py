@@ -5,6 +5,7 @@ import random
 from collections.abc import Iterator
 from itertools import islice
 
+from gamrl_ray.models.fitting import Fitting
 from gamrl_ray.models.optimiser import Optimiser
 from gamrl_ray.seeding import global_stream
 from gamrl_ray.tasks.bleu.corpus import Pair
@@ -26,17 +27,18 @@ def pretrain(
     model: TextModel, pairs: list[Pair], validation: list[Pair], updates: int, seed: int
 ) -> TextModel:
     """The checkpoint with the best validation CE, under a warm-up and a linear decay."""
-    network, best, best_loss = model.network, model.network, math.inf
-    optimiser = Optimiser(network.parameters(), LR, clip=1.0)
+    network = model.network
     with global_stream(seed, "dropout"):
-        for done, batch in enumerate(islice(_batches(pairs, seed), updates), 1):
-            optimiser.lr = LR * min(20 * done / updates, 1, 1.5 * (1 - (done - 1) / updates))
+        fit = Fitting(network, Optimiser(network.parameters(), LR, clip=1.0))
+        for batch in islice(_batches(pairs, seed), fit.counters.updates, updates):
+            fit.pause()
+            done = fit.counters.updates = fit.counters.updates + 1
+            fit.optimiser.lr = LR * min(20 * done / updates, 1, 1.5 * (1 - (done - 1) / updates))
             network.train()
             outputs = model.references(batch)
             log_probs = network.score(outputs, sampled=False).sequences
-            optimiser.step(-log_probs.sum() / (outputs.lengths + 1).sum())
+            fit.optimiser.step(-log_probs.sum() / (outputs.lengths + 1).sum())
             if done == updates or done % math.ceil(updates / CHECKS) == 0:
                 network.eval()
-                if (loss := model.cross_entropy(validation)) < best_loss:
-                    best, best_loss = network.copy(), loss
-    return TextModel(best, model.subwords)
+                fit.note(model.cross_entropy(validation))
+    return TextModel(fit.best, model.subwords)

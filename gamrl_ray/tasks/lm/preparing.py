@@ -23,8 +23,8 @@ from gamrl_ray.sequences.batch import Batch
 from gamrl_ray.training.twisting import PASSES, Chain, summed
 
 FIRST_TOKENS, MOST_CLASSES = 768, 4000
-# What a pass adds to the weight of a feature that no sample has shown yet.
-PROBING_WEIGHT = 5.0
+# Of a weight, in one small pass. A wild one would leave the next pass blind to the other side.
+MOST_STEP = 4.0
 # With several prompts, λ and each prompt's Z are solved for in turn.
 MOST_TURNS = 200
 
@@ -165,7 +165,10 @@ class LmFitter:
                 break
         found = dict(zip(self.features, weights.tolist(), strict=True))
         for name, column in zip(self.features, shown.T, strict=True):
-            if name in probed and not np.ptp(column):
-                direction = float(np.sign(self.targets[name] - column[0]))
-                found[name] = before[name] + PROBING_WEIGHT * direction
+            step = found[name] - before[name]
+            if not np.ptp(column):  # these samples say nothing of it but a direction
+                step = (name in probed) * MOST_STEP * float(np.sign(self.targets[name] - column[0]))
+            found[name] = before[name] + (
+                np.clip(step, -MOST_STEP, MOST_STEP).item() if name in probed else step
+            )
         return found

@@ -54,10 +54,6 @@ class LmDescription(TypedDict):
     warnings: list[str]
 
 
-def store_tensors(bundle: Bundle, group: str, tensors: dict[str, Tensor]) -> None:
-    bundle.add(group, {name: each.cpu().numpy() for name, each in tensors.items()})
-
-
 def store_pool(bundle: Bundle, name: str, pool: Pool, prior: LmPrior) -> None:
     """Relative to r, whose last digits depend on the device."""
     _shifted(pool, -prior.log_prob(pool.batch)).store(bundle, name)

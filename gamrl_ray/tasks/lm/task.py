@@ -8,6 +8,7 @@ import torch
 
 from gamrl_ray import progress
 from gamrl_ray.algorithms.dpg_actor_critic import DpgActorCritic
+from gamrl_ray.checkpoints import add_tensors
 from gamrl_ray.errors import require
 from gamrl_ray.evaluation.metrics import moments, observe, thin_evidence
 from gamrl_ray.evaluation.misses import Goals, energy_misses, policy_misses
@@ -25,7 +26,7 @@ from gamrl_ray.tasks.base import Outcome, Report, exhibit
 from gamrl_ray.tasks.lm.assessment import assess, diversity, evenly, word_positions
 from gamrl_ray.tasks.lm.options import LmOptions
 from gamrl_ray.tasks.lm.preparing import Fitted, LmFitter
-from gamrl_ray.tasks.lm.stored import LmDescription, Steered, store_pool, store_tensors
+from gamrl_ray.tasks.lm.stored import LmDescription, Steered, store_pool
 from gamrl_ray.tasks.matching.base import moments_table, training_warnings
 from gamrl_ray.tasks.matching.layout import KL, TARGET_CE, layout
 from gamrl_ray.training.algorithm import Algorithm
@@ -217,8 +218,8 @@ class LmTask(LmOptions):
         )
         bundle = Bundle({**info})
         scales = {"mean": fitted.inputs.mean, "deviation": fitted.inputs.deviation}
-        store_tensors(bundle, "prior", scales | {"classes": fitted.prior.classes.of_token.int()})
-        store_tensors(bundle, "table", table.state_dict() if table else {})
+        add_tensors(bundle, "prior", scales | {"classes": fitted.prior.classes.of_token.int()})
+        add_tensors(bundle, "table", table.state_dict() if table else {})
         return bundle
 
     def _problem(self, steered: Steered, seed: int) -> Problem:

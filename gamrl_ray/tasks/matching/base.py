@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
+from typing import Any
 
 from gamrl_ray.algorithms import ALGORITHMS
 from gamrl_ray.errors import require
@@ -119,7 +120,9 @@ def training_warnings(
         return ["training ended on an easier energy: raise --max-updates"]
     warnings, schedule = [], training.schedule
     # A rate that falls linearly always runs to the cap, which is only news if the policy is off.
-    if not progress.converged and (is_off or not schedule.linear_decay):
+    if progress.energy_evaluations >= schedule.max_evaluations:
+        warnings += ["the budget of calls ended the run: raise --max-calls"] * is_off
+    elif not progress.converged and (is_off or not schedule.linear_decay):
         warnings.append(f"the cap of {schedule.max_updates} updates ended the run: raise {budget}")
     advice = "try a lower --lr or a higher --batch-size"
     if metrics.get("best_step") == 0 and not training.problem.start_leads:
@@ -131,13 +134,22 @@ def training_warnings(
     return warnings
 
 
-def moments_table(features: list[str], weights: Mapping[str, float], metrics: Point) -> Json:
+def moments_table(
+    features: list[str],
+    weights: Mapping[str, float],
+    metrics: Point,
+    specs: Mapping[str, str] | None = None,
+) -> Json:
     sources = [each for each in SOURCES if f"moment_{each}:{features[0]}" in metrics]
-    return exhibit(
-        "Weights and moments",
-        ["feature", "λ", *(SOURCES[source] for source in sources)],
-        [
-            [name, weights.get(name), *(metrics[f"moment_{source}:{name}"] for source in sources)]
-            for name in features
-        ],
-    )
+    columns = ["feature", "λ", *(SOURCES[source] for source in sources)]
+    rows: list[list[Any]] = [
+        [name, weights.get(name), *(metrics[f"moment_{source}:{name}"] for source in sources)]
+        for name in features
+    ]
+    # The motif study's features have short names, and are 1 where their pattern is absent.
+    if any(spec != name for name, spec in (specs or {}).items()):
+        columns += ["its spec", "share of π with the pattern"]
+        for row in rows:
+            spec = (specs or {})[row[0]]
+            row += [spec, 1 - row[-1] if spec.startswith("not:") else None]
+    return exhibit("Weights and moments", columns, rows)

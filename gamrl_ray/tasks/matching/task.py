@@ -27,7 +27,6 @@ from gamrl_ray.training.problem import Problem
 from gamrl_ray.training.twisting import Start, twisted_start
 
 MAX_TOKENS = 100_000_000
-OWN_SAMPLES = 500
 
 
 def network_option(default: str) -> Any:
@@ -123,7 +122,7 @@ class MatchingTask(DistributionTask):
         summary = algorithm.run(training)
         policy, generator = training.average, stream(seed, "evaluation", device)
         assessed, warnings = assess_policy(evaluation, policy, generator)
-        if replicate.phase == "eval":
+        if replicate.phase == "eval" and not evaluation.is_frugal:
             assessed |= assess_exactly(evaluation, policy, stream(seed, "exact", device))
         metrics = shared["metrics"] | summary | assessed
         if monitor.retargeted:
@@ -140,8 +139,10 @@ class MatchingTask(DistributionTask):
         examples = [exhibit("Samples of π", ["sequence"], [[text] for text in texts])]
         if evaluation.features:
             energy = shared["energy"]
-            weights = energy["weights"] if energy["kind"] == "gam" else {}
-            examples.append(moments_table(list(evaluation.features), weights, metrics))
+            weights, specs = (
+                (energy["weights"], energy["features"]) if energy["kind"] == "gam" else ({}, {})
+            )
+            examples.append(moments_table(list(evaluation.features), weights, metrics, specs))
         return Outcome(metrics, model, examples, shared["warnings"] + warnings)
 
     def _twist(self, monitor: Monitor, seed: int) -> Start:
@@ -152,7 +153,7 @@ class MatchingTask(DistributionTask):
         monitor.first = monitor.problem = replace(
             problem, start=start.policy, start_leads=bool(start.states)
         )
-        monitor.own_samples = OWN_SAMPLES
+        monitor.own_samples = self.schedule().own_samples
         return start
 
 

@@ -1,0 +1,120 @@
+"""What each metric and symbol means, for a reader who has only the report."""
+
+import math
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+from gamrl_ray.report.statistics import ANY, Bounds
+from gamrl_ray.results.layout import Layout, Quantity
+
+POSITIVE, SHARE = (0.0, math.inf), (0.0, 1.0)
+FLAG = "(not|contains|starts|ends|regex|dna|word|classifier|fraction):|rna:[A-Z]+$"
+
+
+@dataclass(frozen=True)
+class Meaning:
+    text: str = ""
+    bounds: Bounds = ANY
+    better: Literal["lower", "higher", None] = None
+
+
+# The first pattern that a metric's name starts with.
+METRICS = {
+    "kl_error": Meaning("how precisely one run's KL is known", POSITIVE),
+    "kl_from_prior": Meaning("how far π has moved from r", POSITIVE),
+    "kl_own_target": Meaning("KL from a target that the algorithm has itself moved", POSITIVE),
+    "kl_unseen": Meaning("KL(p‖π) on prompts that training never saw", POSITIVE, "lower"),
+    "kl": Meaning("the distance from the target p, which is 0 at p", POSITIVE, "lower"),
+    "tvd": Meaning("the share of the mass that is misplaced", SHARE, "lower"),
+    "ce_": Meaning("cross-entropy on test data", POSITIVE, "lower"),
+    "freq_": Meaning("the share of samples that have the motif, best at the truth's", SHARE),
+    f"moment_\\w+:({FLAG})": Meaning("the feature's mean, best at the GAM's", SHARE),
+    "moment_\\w+:(count:|length)": Meaning("the feature's mean, best at the GAM's", POSITIVE),
+    "moment_": Meaning("the feature's mean, best at the GAM's"),
+    "distinct_": Meaning("the share of the samples' word n-grams that are distinct", SHARE),
+    "distinct": Meaning("the share of samples that are distinct; near 0, π has collapsed", SHARE),
+    "self_bleu": Meaning("how alike the samples are, from 0 to 100", (0.0, 100.0)),
+    "copied": Meaning("the share of samples that are training sequences", SHARE),
+    "novel": Meaning("the share of samples that the data file lacks", SHARE),
+    "log_z$": Meaning("the logarithm of the energy's total mass"),
+    "energy_evaluations": Meaning("the sequences that training scored", POSITIVE, "lower"),
+    "train_seconds": Meaning("the time to train the policy", POSITIVE, "lower"),
+    "automaton_states": Meaning("of the automata that a twist started from", POSITIVE),
+    "bleu_": Meaning("corpus BLEU on test data", (0.0, 100.0), "higher"),
+    "gain": Meaning("the average reward a step", ANY, "higher"),
+    "gap": Meaning("the optimal gain, less the policy's", POSITIVE, "lower"),
+    "entropy": Meaning("in nats", POSITIVE),
+    "gradient_variance": Meaning("of one update, summed over the weights", POSITIVE, "lower"),
+}
+# Each is defined wherever its pattern is found. A definition only uses those below it.
+SYMBOLS = {
+    r"\bdpg\b|\bdpg_off\b": "dpg_off, or dpg: off-policy distributional policy gradient",
+    r"\bdistill\b": "distill: maximum likelihood on exact samples of p",
+    r"\bd0\b|\bd[123]\b": (
+        "m and d0 to d3: features that are 1 where their pattern is absent, as published. So a "
+        "mean of 0 for m says that every string has the motif. d0's pattern is a first bit of 1, "
+        "and those of d1 to d3 are distractors"
+    ),
+    r"\bCE\b": "CE: cross-entropy in nats a token; lower is better",
+    r"\bH\b": "H: the true entropy, which is the lowest CE possible",
+    r"\bfreq\b": "freq: the share of samples that have the motif",
+    r"\bKL\b": "KL(a‖b): the Kullback-Leibler divergence of b from a, in nats a sequence",
+    r"\bESS\b": "ESS: the effective sample size of a weighted sample",
+    "λ": "λ: the features' weights in the GAM",
+    r"\bGAM\b|\benergy\b": (
+        "the energy P: what the target p is proportional to. As a GAM (global autoregressive "
+        "model) it is r(x) · exp⟨λ, φ(x)⟩, for features φ with weights λ"
+    ),
+    "π": "π: the trained policy, which samples in place of p",
+    r"\bp\b": "p: the target distribution",
+    r"\br\b": "r: the prior, an autoregressive model",
+    r"\|D\||\bD\b": "D: the training data, and |D| its number of sequences",
+    r"\blr\b": "lr: the learning rate",
+    r"\bswap": "swap: π replaces the distribution that training samples from, if it passes a test",
+    r"\bpruned\b": "pruned: stopped early, for learning far more slowly than its peers",
+    r"\bcells?\b": "cell: one size and one algorithm",
+    r"\btrials?\b": "trial: one setting that the search tried",
+}
+
+
+def meaning_of(metric: str, layout: Layout) -> Meaning:
+    if metric == layout.objective.metric:
+        return Meaning("", _listed(metric).bounds, "lower" if layout.minimise else "higher")
+    return _listed(metric)
+
+
+def _listed(metric: str) -> Meaning:
+    return next((x for pattern, x in METRICS.items() if re.match(pattern, metric)), Meaning())
+
+
+def ratio_bounds(top: str, bottom: str) -> Bounds:
+    return POSITIVE if _listed(top).bounds[0] == _listed(bottom).bounds[0] == 0 else ANY
+
+
+def bounds_of(quantity: Quantity) -> Bounds:
+    if quantity.over:
+        return ratio_bounds(quantity.metric, quantity.over)
+    return _listed(quantity.metric).bounds
+
+
+def difference_bounds(quantity: Quantity) -> Bounds:
+    low, high = bounds_of(quantity)
+    return low - high, high - low
+
+
+def described(quantity: Quantity, layout: Layout) -> list[str]:
+    meaning = meaning_of(quantity.metric, layout)
+    parts = [*filter(None, [meaning.text, meaning.better and f"{meaning.better} is better"])]
+    return [f"{quantity.label}: {'; '.join(parts)}"] if parts else []
+
+
+def symbols_in(texts: Iterable[str]) -> list[str]:
+    """The definitions that these texts need, and that those need in turn."""
+    text, found = " ".join(texts), []
+    for pattern, definition in SYMBOLS.items():
+        if re.search(pattern, text):
+            found.append(definition)
+            text += f" {definition}"
+    return found

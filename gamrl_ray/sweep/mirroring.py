@@ -1,0 +1,91 @@
+"""Keeping a sweep's mirror up to date from a process of its own, which the sweep never waits for.
+
+That process copies until its standard input closes, and then once more.
+"""
+
+import select
+import subprocess
+import sys
+import threading
+import time
+
+from gamrl_ray.console import say
+from gamrl_ray.errors import UserError
+from gamrl_ray.results.folder import SweepFolder
+from gamrl_ray.results.mirror import Mirror, Unreachable
+
+SECONDS_BETWEEN_COPIES, STALL_SECONDS = 3.0, 30.0
+SENT, WHOLE = "sent", "whole"
+
+
+class Mirroring:
+    def __init__(self, folder: SweepFolder, uri: str | None) -> None:
+        self.folder, self.uri = folder, uri
+        self._copier: subprocess.Popen[str] | None = None
+        self._heard, self._is_troubled = time.monotonic(), False
+
+    def pull(self) -> None:
+        try:
+            if self.uri and Mirror(self.uri).pull(self.folder):
+                say(f"Carrying on from {self.uri}")
+        except Unreachable as error:
+            say(f"warning: {error}; the sweep goes on from {self.folder.path} alone")
+
+    def start(self) -> None:
+        """Call once the plan is stored."""
+        if self.uri:
+            self._copier = subprocess.Popen(
+                [sys.executable, "-P", "-m", __name__, self.folder.path.absolute(), self.uri],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                text=True,
+                start_new_session=True,
+            )
+            threading.Thread(target=self._listen, args=[self._copier], daemon=True).start()
+
+    def _listen(self, copier: subprocess.Popen[str]) -> None:
+        for line in map(str.strip, copier.stdout or []):
+            if line in (SENT, WHOLE):
+                self._heard = time.monotonic()
+                if line == WHOLE and self._is_troubled:
+                    self._is_troubled = False
+                    say(f"{self.uri} has caught up")
+            elif not self._is_troubled:
+                self._is_troubled = True
+                say(f"warning: {line}; the sweep goes on, and the mirror is behind")
+
+    def close(self) -> None:
+        """Waits for the last copy, as long as the store keeps answering."""
+        if (copier := self._copier) is None:
+            return
+        assert copier.stdin is not None
+        copier.stdin.close()
+        self._heard = time.monotonic()
+        try:
+            while copier.poll() is None and time.monotonic() < self._heard + STALL_SECONDS:
+                time.sleep(0.05)
+        finally:
+            copier.kill()
+        if copier.wait():
+            say(f"warning: {self.uri} is behind. Run the same command again to bring it up to date")
+
+
+def _copy(folder: SweepFolder, uri: str) -> bool:
+    mirror, is_last = None, False
+    while True:
+        try:
+            mirror = mirror or Mirror(uri)
+            for _ in mirror.push(folder):
+                print(SENT, flush=True)
+            print(WHOLE, flush=True)
+            is_whole = True
+        except UserError as error:
+            print(error, flush=True)
+            is_whole = False
+        if is_last:
+            return is_whole
+        is_last = bool(select.select([sys.stdin], [], [], SECONDS_BETWEEN_COPIES)[0])
+
+
+if __name__ == "__main__":
+    sys.exit(not _copy(SweepFolder(sys.argv[1]), sys.argv[2]))

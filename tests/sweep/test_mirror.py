@@ -1,0 +1,81 @@
+"""The mirror, in moto's S3 and in a plain folder."""
+
+import shutil
+import signal
+
+import pytest
+
+from gamrl_ray import MotifTask, UserError, load_run, run_sweep
+from gamrl_ray.results.folder import SweepFolder
+from gamrl_ray.results.mirror import Mirror
+from tests.support.toy import ToyTask, ended, outcomes, start_sweep, sweep_without_ray, wait_until
+
+MOTIF = MotifTask("smoke", "101101", 12)
+SETTINGS = {"sizes": [50], "num_samples": 4, "eval_seeds": 2}
+FLAGS = "--preset smoke --motif 101101 --length 12 --sizes 50 --num-samples 4 --eval-seeds 2"
+
+
+def test_a_new_head_carries_on_from_the_mirror_and_its_checkpoints(aws, tmp_path, gamrl):
+    s3, uri = aws.client("s3", "us-east-1"), "s3://results/motif"
+    s3.create_bucket(Bucket="results")
+
+    def held(folder):
+        return s3.list_objects_v2(Bucket="results", Prefix=f"motif/{folder}/").get("Contents", [])
+
+    def start(head):
+        own = "--mirror", uri, "--out", tmp_path / head, "--checkpoint-seconds=0"
+        return start_sweep(*FLAGS.split(), *own, task="tests.support.slow:SlowMotif")
+
+    first = start("first")
+    wait_until(lambda: held("records") and any((tmp_path / "first").glob("checkpoints/*")), first)
+    first.send_signal(signal.SIGTERM)
+    status, output = ended(first)
+    assert status == 130 and "Carry on with" in output and "SIGTERM" not in output, output
+    assert any(each["Size"] for each in held("checkpoints"))
+    assert " of 8 runs have ended" in gamrl("status", uri)[1]
+    done = {path.name: path.read_bytes() for path in (tmp_path / "first").glob("records/*")}
+    shutil.rmtree(tmp_path / "first")
+
+    status, output = ended(start("second"))
+    assert status == 0 and f"Carrying on from {uri}" in output and "warning" not in output, output
+    assert all((tmp_path / "second/records" / k).read_bytes() == v for k, v in done.items())
+    assert not any(each["Size"] for each in held("checkpoints"))
+    assert not (tmp_path / "second/checkpoints").exists()
+    sweep_without_ray(MOTIF, tmp_path / "calm", **SETTINGS)
+    found, calm = (
+        sorted(map(repr, (x[1:] for x in outcomes(tmp_path / name).values())))
+        for name in ("second", "calm")
+    )
+    assert found == calm
+    assert (
+        gamrl("tables", uri, "--out", tmp_path / "tables")[1]
+        == gamrl("tables", tmp_path / "calm")[1]
+    )
+    assert load_run(uri).sample(5) == load_run(tmp_path / "calm").sample(5)
+
+
+def test_an_outage_delays_only_the_copy(aws, tmp_path, capsys):
+    uri = "s3://late/toy"
+    sweep_without_ray(ToyTask(), tmp_path / "sweep", num_samples=4)
+    assert len(run_sweep(ToyTask(), out=tmp_path / "sweep", mirror=uri).records) == 14
+    assert f"{uri} is behind" in capsys.readouterr().err
+    aws.client("s3", "us-east-1").create_bucket(Bucket="late")
+    run_sweep(ToyTask(), out=tmp_path / "sweep", mirror=uri)
+    assert Mirror(uri).pull(SweepFolder(tmp_path / "copy"))
+    assert outcomes(tmp_path / "copy") == outcomes(tmp_path / "sweep")
+
+
+def test_a_mirror_takes_each_change_once_and_no_other_sweep(tmp_path):
+    ours, other = SweepFolder(tmp_path / "ours"), SweepFolder(tmp_path / "other")
+    sweep_without_ray(ToyTask(), ours.path, num_samples=4, fails=lambda x: x.seed == 3)
+    mirror = Mirror(str(tmp_path / "mirror"))
+    assert next(iter(list(mirror.push(ours)))) == "sweep.json" and not list(mirror.push(ours))
+    sweep_without_ray(ToyTask(), ours.path, retry_failed=True)
+    assert sum(name.startswith("records/") for name in Mirror(mirror.uri).push(ours)) == 2
+    assert outcomes(tmp_path / "mirror") == outcomes(ours.path)
+    sweep_without_ray(ToyTask(), other.path, num_samples=2)
+    for attempt in (Mirror(mirror.uri).pull, lambda x: list(Mirror(mirror.uri).push(x))):
+        with pytest.raises(UserError, match="holds another sweep"):
+            attempt(other)
+    with pytest.raises(UserError, match="no place for a mirror"):
+        Mirror("nowhere://x")
