@@ -62,11 +62,11 @@ SYMBOLS = {
     r"\bfreq\b": "freq: the share of samples that have the motif",
     r"\bKL\b": "KL(a‖b): the Kullback-Leibler divergence of b from a, in nats a sequence",
     r"\bESS\b": "ESS: the effective sample size of a weighted sample",
-    "λ": "λ: the features' weights in the GAM",
     r"\bGAM\b|\benergy\b": (
         "the energy P: what the target p is proportional to. As a GAM (global autoregressive "
         "model) it is r(x) · exp⟨λ, φ(x)⟩, for features φ with weights λ"
     ),
+    "λ": "λ: the features' weights in the GAM",
     "π": "π: the trained policy, which samples in place of p",
     r"\bp\b": "p: the target distribution",
     r"\br\b": "r: the prior, an autoregressive model",

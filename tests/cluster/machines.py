@@ -70,15 +70,21 @@ class Machine:
             "ssh-keygen -q -t ed25519 -N '' -f ~/key"
         )
 
-    def serve(self, gateway, address):
-        """Join the gateway's network, and let its key log in."""
+    def join(self, gateway, address):
         ends = f"{self.name} netns {gateway.process.pid} type veth peer eth0"
         subprocess.run(f"ip link add {ends} netns {self.process.pid}".split(), check=True)
         gateway.run(f"ip link set {self.name} master lan up")
-        (self.home / "authorized").write_text((gateway.home / "key.pub").read_text())
         self.run(
             f"ip addr add {address}/24 dev eth0; ip link set eth0 up; "
-            f"ip route add default via {GATEWAY}; ssh-keygen -q -t ed25519 -N '' -f /tmp/host; "
+            f"ip route add default via {GATEWAY}"
+        )
+
+    def serve(self, gateway, address):
+        """Join the gateway's network, and let its key log in."""
+        self.join(gateway, address)
+        (self.home / "authorized").write_text((gateway.home / "key.pub").read_text())
+        self.run(
+            "ssh-keygen -q -t ed25519 -N '' -f /tmp/host; "
             "/usr/sbin/sshd -f /dev/null -h /tmp/host -o AuthorizedKeysFile=authorized "
             "-o StrictModes=no -E /tmp/sshd.log"
         )

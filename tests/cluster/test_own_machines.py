@@ -5,6 +5,7 @@ import pytest
 from gamrl_ray import MotifTask
 from gamrl_ray.results.folder import SweepFolder
 from tests.cluster.machines import Machine
+from tests.support.tiny_lm import tiny_model
 from tests.support.toy import ROOT, ended, sweep_without_ray, wait_until
 
 pytestmark = pytest.mark.cluster
@@ -50,7 +51,6 @@ def hosts(folder):
 def test_a_cluster_runs_sweeps_on_both_nodes_and_survives_losing_one(machines, tmp_path, gamrl):
     laptop, head, worker = machines
     laptop.run(ray("up --yes"))
-    wait_until(lambda: "/2.0 CPU" in laptop.run(ray("exec", "ray status")), seconds=300)
     stranger = laptop.run("HOME=$(mktemp -d) ray status --address 10.77.0.2:6379 || true")
     assert "token" in stranger.lower() and "CPU" not in stranger, stranger
 
@@ -58,8 +58,18 @@ def test_a_cluster_runs_sweeps_on_both_nodes_and_survives_losing_one(machines, t
     (head.home / "mine.py").write_text(OWN_FEATURE)
     (head.home / "bits.txt").write_text("\n".join(f"{n * n:b}" for n in range(300)))
     arguments = "--feature mine:ones --hidden 8 --max-updates 100 --num-samples 16 --eval-seeds 2"
-    laptop.run(ray("exec", f"gamrl sweep data bits.txt {arguments}"))
+    assert "2 at once" in laptop.run(ray("exec", f"gamrl sweep data bits.txt {arguments}"))
     assert set(hosts(head.home / "results/data")) == {"head", "worker"}
+
+    # So is a language model, and no machine reaches a hub.
+    tiny_model(head.home / "model")
+    arguments = "--length 3 --require word:ab --sizes 256 --num-samples 24 --eval-seeds 4"
+    laptop.run(ray("exec", f"gamrl sweep lm model {arguments}"))
+    assert set(hosts(head.home / "results/lm")) == {"head", "worker"}
+    assert [len(list(x.home.glob(".cache/gamrl-ray/*/*.safetensors"))) for x in (head, worker)] == [
+        0,
+        1,
+    ]
 
     arguments = "--preset smoke --motif 101101 --length 12 --num-samples 160 --eval-seeds 2"
     sweep = laptop.start(ray("exec", f"python gamrl-ray/sweeps/motif_sweep.py {arguments}"))

@@ -124,25 +124,47 @@ LAB_FILES = {
     "FASTQ by its content": ("reads", READS, {}, ["ACGTAC", "GGT"]),
     "SMILES": ("a.smi", "smiles name\nCCO mol1\nC#N\tmy mol\nCl\n", {}, ["CCO", "C#N", "Cl"]),
     "a cell like a header": (
-        "a.tsv", "id\ttext\n1\tsend audio, text, or video\n2\thi\n", {"column": "text"},
+        "a.tsv",
+        "id\ttext\n1\tsend audio, text, or video\n2\thi\n",
+        {"column": "text"},
         ["send audio, text, or video", "hi"],
     ),
-    "plain quotes": ("a.tsv", 'id\tx\n1\t"Hi" she said\n2\t"No\n', {"column": "x"}, ['"Hi" she said', '"No']),
+    "plain quotes": (
+        "a.tsv",
+        'id\tx\n1\t"Hi" she said\n2\t"No\n',
+        {"column": "x"},
+        ['"Hi" she said', '"No'],
+    ),
     "quoted quotes": ("a.tsv", 'id\tx\n1\t"""Hi"" she said"\n', {"column": "x"}, ['"Hi" she said']),
-    "a value like the header": ("a.csv", "name\nanna\nName\nbob\n", {"column": "name"}, ["anna", "Name", "bob"]),
-    "and the other way": ("a.csv", "Name\nanna\nname\nbob\n", {"column": "name"}, ["anna", "name", "bob"]),
+    "a value like the header": (
+        "a.csv",
+        "name\nanna\nName\nbob\n",
+        {"column": "name"},
+        ["anna", "Name", "bob"],
+    ),
+    "and the other way": (
+        "a.csv",
+        "Name\nanna\nname\nbob\n",
+        {"column": "name"},
+        ["anna", "name", "bob"],
+    ),
     "two lines": ("a.csv", 'seq,note\nAC,"one, and\ntwo"\nGT,x\n', {"column": "seq"}, ["AC", "GT"]),
     "two of a name": ("a.txt", "k\tk\tE\nAC\tGT\t0.1\nCC\tGG\t-2\n", {"column": "2"}, ["GT", "GG"]),
     "no header": ("a.csv", "1,AC,0.5\n2,GT,2\n", {"column": "2"}, ["AC", "GT"]),
     "no header or number": ("a.csv", "x,AC\ny,CA\nz,CC\n", {"column": "2"}, ["AC", "CA", "CC"]),
-    "told so": ("a.csv", "x,anna\ny,roberto\nz,luis\n", {"column": "2", "header": "no"}, ["anna", "roberto", "luis"]),
+    "told so": (
+        "a.csv",
+        "x,anna\ny,roberto\nz,luis\n",
+        {"column": "2", "header": "no"},
+        ["anna", "roberto", "luis"],
+    ),
     "numbers for names": ("a.csv", "0,1,2\n5,AC,GG\n6,CA,TT\n", {"column": "2"}, ["GG", "TT"]),
     "a short row": ("a.csv", "seq,note\nAC,x\nGT\nTG,y\n", {"column": "seq"}, ["AC", "GT", "TG"]),
     "a footer": ("a.csv", TABLE + "# made on Monday\n#end\n", {"column": "seq"}, VALUES),
     "JSON lines": ("a.jsonl", '{"text": "AC", "n": 1}\n{"text": "GT", "n": 2}\n', {}, ["AC", "GT"]),
     "and their key": ("a.json", '{"seq": "AC", "id": "a"}\n', {"column": "seq"}, ["AC"]),
     "prose": ("a.txt", "Well, yes\nNo, thanks\n", {}, ["Well, yes", "No, thanks"]),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("saving", ["clean", "CRLF", "BOM", "no last newline"])

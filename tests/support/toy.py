@@ -130,6 +130,11 @@ def outcomes(folder):
     return {x.run_id: (x.setting, x.status, *timeless(x)) for x in records}
 
 
+def results(folder):
+    """The same without ids and settings, which differ for a subclass of a task."""
+    return sorted(repr(each[1:]) for each in outcomes(folder).values())
+
+
 def timeless(record):
     metrics, *curve = (each | {"train_seconds": 0} for each in (record.metrics, *record.curve))
     return metrics, curve

@@ -55,5 +55,5 @@ def test_it_bootstraps_with_no_open_port_and_no_broad_role(aws):
     (role,) = iam.list_roles()["Roles"]
     assert not iam.list_attached_role_policies(RoleName=role["RoleName"])["AttachedPolicies"]
     rights = iam.get_role_policy(RoleName=role["RoleName"], PolicyName="mirror")["PolicyDocument"]
-    own = f"arn:aws:s3:::{bucket}"
-    assert [each["Resource"] for each in rights["Statement"]] == [own, f"{own}/*"]
+    own, statements = f"arn:aws:s3:::{bucket}", yaml.safe_load(str(rights))["Statement"]
+    assert [each["Resource"] for each in statements] == [own, f"{own}/*"]

@@ -8,7 +8,15 @@ import pytest
 from gamrl_ray import MotifTask, UserError, load_run, run_sweep
 from gamrl_ray.results.folder import SweepFolder
 from gamrl_ray.results.mirror import Mirror
-from tests.support.toy import ToyTask, ended, outcomes, start_sweep, sweep_without_ray, wait_until
+from tests.support.toy import (
+    ToyTask,
+    ended,
+    outcomes,
+    results,
+    start_sweep,
+    sweep_without_ray,
+    wait_until,
+)
 
 MOTIF = MotifTask("smoke", "101101", 12)
 SETTINGS = {"sizes": [50], "num_samples": 4, "eval_seeds": 2}
@@ -42,11 +50,7 @@ def test_a_new_head_carries_on_from_the_mirror_and_its_checkpoints(aws, tmp_path
     assert not any(each["Size"] for each in held("checkpoints"))
     assert not (tmp_path / "second/checkpoints").exists()
     sweep_without_ray(MOTIF, tmp_path / "calm", **SETTINGS)
-    found, calm = (
-        sorted(map(repr, (x[1:] for x in outcomes(tmp_path / name).values())))
-        for name in ("second", "calm")
-    )
-    assert found == calm
+    assert results(tmp_path / "second") == results(tmp_path / "calm")
     assert (
         gamrl("tables", uri, "--out", tmp_path / "tables")[1]
         == gamrl("tables", tmp_path / "calm")[1]
