@@ -48,7 +48,7 @@ METRICS = {
     "entropy": Meaning("in nats", POSITIVE),
     "gradient_variance": Meaning("of one update, summed over the weights", POSITIVE, "lower"),
 }
-# Each is defined wherever its pattern is found. A definition only uses those below it.
+# Each is defined wherever its pattern is found. A definition may use those below it.
 SYMBOLS = {
     r"\bdpg\b|\bdpg_off\b": "dpg_off, or dpg: off-policy distributional policy gradient",
     r"\bdistill\b": "distill: maximum likelihood on exact samples of p",

@@ -16,7 +16,7 @@ ESCAPES = str.maketrans(
     | {"β": r"$\beta$", "γ": r"$\gamma$", "≤": r"$\leq$", "\ufffd": "?"}
 )
 # Of a part: characters across, and lines down. Longer text wraps.
-WIDTH, HEIGHT, LONGEST_CELL, LONGEST_HEADING = 95, 36, 48, 14
+WIDTH, HEIGHT, LONGEST_CELL, LONGEST_HEADING = 110, 36, 48, 14
 # A box that is too wide all the same shrinks to the line.
 FITTED = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
 

@@ -48,6 +48,13 @@ def what_was_found(results: Results) -> list[str]:
             some = "" if shown == ranked else ", the first two and the last"
             where = f"At {layout.size_label} = {size:,}"
             sentences.append(f"{where}, {main.label}{order} is {_listed(figures)}{some}.")
+    unmoved = [
+        str(cell)
+        for cell, runs in results.runs.items()
+        if runs and all(run.metrics.get("best_step") == 0 for run in runs)
+    ]
+    if unmoved:
+        sentences.append(f"In {_listed(unmoved)}, no update helped, so π is what it started as.")
     return [" ".join(sentences), *_clear_differences(results)]
 
 

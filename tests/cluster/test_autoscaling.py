@@ -4,6 +4,7 @@ import json
 
 import pytest
 import yaml
+from ray.autoscaler._private.util import prepare_config
 
 from gamrl_ray import MotifTask
 from tests.cluster.machines import Machine
@@ -26,14 +27,20 @@ START = (
 ELSEWHERE = "mkdir -p /tmp/other; cd /tmp/other; export HOME=/tmp/other;"
 
 
-def head_of(folder, workers, **resources):
-    config = yaml.safe_load((ROOT / "cluster.yaml").read_text())
+def head_of(folder, workers, kind, **resources):
+    """As an external provider, since Ray's wheel lacks the defaults that the fake type loads."""
+    config = prepare_config(yaml.safe_load((ROOT / "cluster.yaml").read_text()))
     types = config["available_node_types"]
     types["head"] |= {"node_config": {}, "max_workers": 0}
     types["gpu_worker"] |= {"node_config": {}, "max_workers": workers}
     types["gpu_worker"]["resources"] = {"CPU": 1} | MEMORY | resources
     types["ray.head.default"] = types.pop("head")
-    provider = {"type": "fake_multinode", "use_node_id_as_ip": True, "disable_node_updaters": True}
+    provider = {
+        "type": "external",
+        "module": f"tests.cluster.providers.{kind}",
+        "use_node_id_as_ip": True,
+        "disable_node_updaters": True,
+    }
     provider |= {
         "disable_launch_config_check": True,
         "launch_multiple": True,
@@ -53,7 +60,7 @@ def workers_of(head):
 
 
 def test_a_sweep_scales_from_zero_loses_a_worker_and_lets_the_workers_go(tmp_path):
-    head = head_of(tmp_path, 2)
+    head = head_of(tmp_path, 2, "FakeMultiNodeProvider")
     try:
         head.run(f"{LOCAL} {START}")
         assert not workers_of(head)
@@ -82,14 +89,13 @@ def test_a_sweep_scales_from_zero_loses_a_worker_and_lets_the_workers_go(tmp_pat
 
 
 def test_a_sweep_that_gets_no_worker_says_so(tmp_path):
-    # No node can start with so large an object store, as none does without a quota.
-    head = head_of(tmp_path, 1, object_store_memory=10**15, GPU=1)
+    head = head_of(tmp_path, 1, "NoQuota", GPU=1)
     try:
         head.run(f"{LOCAL} {START}")
         sweep = head.start(f"{LOCAL} cd; gamrl sweep motif --preset smoke > log 2>&1")
         log = head.home / "log"
         wait_until(lambda: log.exists() and "autoscaler reports" in log.read_text(), sweep)
         (said,) = [line for line in log.read_text().splitlines() if "Waiting" in line]
-        assert "--gpus-per-trial 0.25" in said and "quota" in said and "gpu_worker" in said, said
+        assert "--gpus-per-trial 0.25" in said and "MaxSpotInstanceCountExceeded" in said, said
     finally:
         head.power_off()
