@@ -96,6 +96,7 @@ def test_a_sweep_that_gets_no_worker_says_so(tmp_path):
         log = head.home / "log"
         wait_until(lambda: log.exists() and "autoscaler reports" in log.read_text(), sweep)
         (said,) = [line for line in log.read_text().splitlines() if "Waiting" in line]
-        assert "--gpus-per-trial 0.25" in said and "MaxSpotInstanceCountExceeded" in said, said
+        assert "--gpus-per-trial 0.25" in said and "gpu_worker: LaunchFailed" in said, said
+        assert "the quota is 0" in head.run(f"cat {said.split()[-4]}")
     finally:
         head.power_off()

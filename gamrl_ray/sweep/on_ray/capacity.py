@@ -77,14 +77,14 @@ def wait_for_nodes(expected: int) -> None:
 
 
 def autoscaler_report() -> str:
-    """The sections of `ray status` that tell why no worker has come."""
+    """The latest of what `ray status` has as pending and as failed."""
     address = ray.get_runtime_context().gcs_address
     command = [sys.executable, "-m", "ray.scripts.scripts", "status", f"--address={address}"]
     try:
         text = subprocess.run(command, capture_output=True, text=True, timeout=20).stdout
     except subprocess.TimeoutExpired:
         return "`ray status` does not answer"
-    sections = re.findall(r"^(?:Pending|Recent failures):\n(?: .*\n)+", text, re.MULTILINE)
+    sections = re.findall(r"^(?:Pending|Recent failures):\n .*", text, re.MULTILINE)
     return "; ".join(" ".join(x.split()) for x in sections) or " ".join(text.split())[:300]
 
 

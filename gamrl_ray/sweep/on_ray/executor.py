@@ -120,8 +120,9 @@ class Executor:
             self._idle_until = time.monotonic() + QUIET_SECONDS
         elif self.capacity.is_joined and time.monotonic() > self._idle_until:
             say(
-                f"Waiting for a worker with {self.capacity.needs}; check your cloud's quota if "
-                f"none comes. The autoscaler reports: {autoscaler_report()}"
+                f"Waiting for a worker with {self.capacity.needs}. The autoscaler reports: "
+                f"{autoscaler_report()}. If launches fail, check your cloud's quota; the reason is "
+                "in /tmp/ray/session_latest/logs/monitor.log on the head"
             )
             self._idle_until = time.monotonic() + SECONDS_BETWEEN_REPORTS
 
