@@ -40,7 +40,8 @@ class Observed:
 
     @property
     def mean(self) -> float:
-        return float(self.weights @ self.values)
+        """Rounding must not take a share past 1."""
+        return float(np.clip(self.weights @ self.values, self.values.min(), self.values.max()))
 
     @property
     def error(self) -> float:

@@ -3,14 +3,15 @@
 import atexit
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 
 from gamrl_ray.errors import UserError, require
 from gamrl_ray.results.folder import SweepFolder
-from gamrl_ray.storage import Json, from_json, write_atomically
+from gamrl_ray.results.plan import Plan
+from gamrl_ray.storage import from_json, write_atomically
 
 PLAN = "sweep.json"
 # In the order of sending, so that a record never gets there before its model.
@@ -25,9 +26,11 @@ class Unreachable(UserError):
 
 
 class Mirror:
-    def __init__(self, uri: str) -> None:
+    def __init__(self, uri: str, announce: Callable[[int], object] = int) -> None:
+        """`announce` hears each file's size before it is sent."""
         from pyarrow import ArrowInvalid, fs
 
+        self._announce = announce
         self.uri, self._fs = uri, fs
         local = None if "://" in uri else Path(uri).expanduser().absolute().as_uri()
         try:
@@ -70,10 +73,12 @@ class Mirror:
             if not is_atomic:
                 self._store.move(str(partial), str(path))
 
-    def _plan(self, sizes: dict[str, int], folder: SweepFolder) -> Json | None:
-        plan = from_json(self._read(PLAN), self.uri) if PLAN in sizes else None
+    def _plan(self, sizes: dict[str, int], folder: SweepFolder) -> Plan | None:
+        if PLAN not in sizes:
+            return None
+        plan = Plan.from_json(from_json(self._read(PLAN), self.uri), self.uri)
         require(
-            not (plan and folder.plan_path.exists()) or plan["name"] == folder.read_plan().name,
+            not folder.plan_path.exists() or _is_same_sweep(folder.read_plan(), plan),
             f"{self.uri} holds another sweep than {folder.path}: choose another --mirror or --out",
         )
         return plan
@@ -86,7 +91,7 @@ class Mirror:
         sizes = self._sizes()
         if (plan := self._plan(sizes, folder)) is None:
             return False
-        if not folder.plan_path.exists() or plan["revision"] > folder.read_plan().revision:
+        if not folder.plan_path.exists() or _is_later(plan, folder.read_plan()):
             self.fetch(folder, PLAN)
         wanted = (x for x in sizes if "/" not in x or x.partition("/")[0] in folders)
         lacking = [name for name in wanted if not (folder.path / name).exists()]
@@ -125,9 +130,24 @@ class Mirror:
             content = path.read_bytes()
         except (FileNotFoundError, IsADirectoryError):  # as when a run has just finished
             return None
+        self._announce(len(content))
         self._write(name, content)
         self._sent[name] = stat.st_size, stat.st_mtime_ns
         return name
+
+
+def _is_later(plan: Plan, than: Plan) -> bool:
+    return plan.name == than.name and plan.revision > than.revision
+
+
+def _is_same_sweep(own: Plan, mirrored: Plan) -> bool:
+    """A head that began during an outage has the same sweep under another name."""
+    shared = "task_id", "search", "fix", "sampler", "search_seed", "search_batch", "tuning_seeds"
+    return own.name == mirrored.name or (
+        all(getattr(own, name) == getattr(mirrored, name) for name in shared)
+        and all(own.budgets.get(cell, 0) >= n for cell, n in mirrored.budgets.items())
+        and own.eval_seeds >= mirrored.eval_seeds
+    )
 
 
 def _belongs(name: str) -> bool:

@@ -90,8 +90,12 @@ class Pretrained:
     ) -> None:
         info, snapshots = validated(LmDescription, bundle.info, "the run's model"), {}
         for given, each in info["snapshots"].items():
-            risks = is_trusted(given) or is_trusted(each["name"])
-            access = Access(cache, risks, risks, stored_as=given)
+            is_allowed = is_trusted(given) or is_trusted(each["name"])
+            require(
+                is_allowed or not info["remote_code"],
+                f"this run lets {given} run code of its own: if you trust it, give --trust {given}",
+            )
+            access = Access(cache, info["remote_code"], is_allowed and info["pickles"], given)
             snapshots[given] = Snapshot.find(each["name"], each["revision"], access)
         dtype = torch.bfloat16 if info["precision"] == "bfloat16" else torch.float32
         is_twist = "lora_rank" not in bundle.info["policy"]

@@ -3,6 +3,7 @@
 That process copies until its standard input closes, and then once more.
 """
 
+import os
 import select
 import subprocess
 import sys
@@ -15,7 +16,7 @@ from gamrl_ray.results.folder import SweepFolder
 from gamrl_ray.results.mirror import Mirror, Unreachable
 
 SECONDS_BETWEEN_COPIES, STALL_SECONDS = 3.0, 30.0
-SENT, WHOLE = "sent", "whole"
+SLOWEST_BYTES_A_SECOND, WHOLE = 250_000, "whole"
 
 
 class Mirroring:
@@ -45,9 +46,13 @@ class Mirroring:
 
     def _listen(self, copier: subprocess.Popen[str]) -> None:
         for line in map(str.strip, copier.stdout or []):
-            if line in (SENT, WHOLE):
+            if line.isdigit():  # a file's size, and a large one is slow without being stalled
+                self._heard = (
+                    max(self._heard, time.monotonic()) + int(line) / SLOWEST_BYTES_A_SECOND
+                )
+            elif line == WHOLE:
                 self._heard = time.monotonic()
-                if line == WHOLE and self._is_troubled:
+                if self._is_troubled:
                     self._is_troubled = False
                     say(f"{self.uri} has caught up")
             elif not self._is_troubled:
@@ -60,7 +65,7 @@ class Mirroring:
             return
         assert copier.stdin is not None
         copier.stdin.close()
-        self._heard = time.monotonic()
+        self._heard = max(self._heard, time.monotonic())
         try:
             while copier.poll() is None and time.monotonic() < self._heard + STALL_SECONDS:
                 time.sleep(0.05)
@@ -74,9 +79,8 @@ def _copy(folder: SweepFolder, uri: str) -> bool:
     mirror, is_last = None, False
     while True:
         try:
-            mirror = mirror or Mirror(uri)
-            for _ in mirror.push(folder):
-                print(SENT, flush=True)
+            mirror = mirror or Mirror(uri, lambda size: os.write(1, b"%d\n" % size))
+            list(mirror.push(folder))
             print(WHOLE, flush=True)
             is_whole = True
         except UserError as error:

@@ -1,6 +1,7 @@
 """Whole runs on a tiny model: their figures against enumeration, and using them afterwards."""
 
 import csv
+import itertools
 import json
 import re
 import shutil
@@ -11,6 +12,8 @@ import torch
 
 from gamrl_ray import LmTask, UserError, load_run, train
 from gamrl_ray.models.pretrained import causal
+from gamrl_ray.results.records import Replicate
+from gamrl_ray.seeding import CPU
 from gamrl_ray.storage import Bundle
 from gamrl_ray.sweep.on_ray.capacity import gpu_share
 from tests.lm.world import LENGTH, ROWS, TEXTS, log_prior
@@ -90,6 +93,27 @@ def test_each_prompt_has_its_own_z_and_some_are_unseen(tiny, tmp_path):
             assert mean == pytest.approx(0.4, abs=0.03)
 
 
+def is_rare(text):
+    return text.endswith("cc")
+
+
+def test_many_prompts_do_not_inflate_a_rare_features_weight(tiny, tmp_path):
+    prompts = ["".join(each) for each in itertools.product("abc", repeat=4)]
+    (path := tmp_path / "prompts.txt").write_text("\n".join(prompts))
+    task = LmTask(tiny, LENGTH, prompts=path, moment=f"{__name__}:is_rare=0.7")
+    info = task.prepare(Replicate(4000, 0), CPU).info
+    used = int(re.search(r"moments on (\d+) of", info["warnings"][0])[1])
+    rare, (weight,) = (
+        torch.tensor([*map(is_rare, TEXTS)]).double(),
+        info["energy"]["weights"].values(),
+    )
+    means = [
+        float((log_prior(tiny, task.tokenizer.tokens_of(x)) + weight * rare).softmax(0) @ rare)
+        for x in info["prompts"][:used]
+    ]
+    assert sum(means) / used == pytest.approx(0.7, abs=0.1)
+
+
 def test_examples_give_the_targets_and_a_chat_model_its_template(tmp_path):
     model = tiny_model(tmp_path / "chat", chat_template="c{{ messages[0].content }}<end>")
     (path := tmp_path / "examples.txt").write_text("c\nabc\nb\nbbbbc\n")
@@ -151,9 +175,11 @@ def test_pickles_and_remote_code_are_loaded_only_if_asked_for(tiny, tmp_path, mo
     assert load_run(tmp_path / "run", trust=[str(pickled)]).sample(1)
 
     config = json.loads((coded / "config.json").read_text())
-    config |= {"model_type": "mine", "auto_map": {"AutoConfig": "mine.Config"}}
+    config["auto_map"] = {"AutoConfig": "mine.Config"}
     (coded / "config.json").write_text(json.dumps(config))
     (coded / "mine.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    assert train(task_of(coded), size=64).sample(1)
+    (coded / "config.json").write_text(json.dumps(config | {"model_type": "mine"}))
     with pytest.raises(UserError, match="give --trust-remote-code"):
         train(task_of(coded), size=64)
     assert not (tmp_path / "ran").exists()

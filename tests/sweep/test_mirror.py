@@ -81,5 +81,7 @@ def test_a_mirror_takes_each_change_once_and_no_other_sweep(tmp_path):
     for attempt in (Mirror(mirror.uri).pull, lambda x: list(Mirror(mirror.uri).push(x))):
         with pytest.raises(UserError, match="holds another sweep"):
             attempt(other)
+    sweep_without_ray(ToyTask(), other.path, num_samples=4)  # as by a head that met an outage
+    assert list(Mirror(mirror.uri).push(other)) and Mirror(mirror.uri).pull(other)
     with pytest.raises(UserError, match="no place for a mirror"):
         Mirror("nowhere://x")

@@ -110,7 +110,8 @@ class LmPolicy(Policy):
             batch, own = self._sample(Context(self.prompts, part), generator)
             batches.append(batch)
             scores.append(own)
-            progress.note(f"drew {sum(map(len, scores)):,} of {n:,} samples")
+            if (drawn := sum(map(len, scores))) < n:
+                progress.note(f"drew {drawn:,} of {n:,} samples")
         return Batch.concat(batches), torch.cat(scores)
 
     def _sample(self, context: Context, generator: torch.Generator) -> tuple[Batch, Tensor]:

@@ -15,6 +15,10 @@ from gamrl_ray.storage import shipped_folder
 CHUNK_BYTES = 64 * 2**20
 
 
+def _stamp(path: Path) -> tuple[int, int]:
+    return path.stat().st_size, path.stat().st_mtime_ns
+
+
 class _Files:
     def __init__(self, paths: list[Path]) -> None:
         self.paths = paths
@@ -28,27 +32,28 @@ class _Files:
 
 @dataclass(frozen=True)
 class Shipment:
-    # By key, each file's size.
-    sizes: dict[str, dict[Path, int]]
+    # By key, each file's size and time of writing.
+    stamps: dict[str, dict[Path, tuple[int, int]]]
     server: Any
 
     @classmethod
     def of(cls, files: dict[str, list[Path]]) -> "Shipment":
-        sizes = {key: {x: x.stat().st_size for x in paths} for key, paths in files.items()}
+        stamps = {key: {x: _stamp(x) for x in paths} for key, paths in files.items()}
         here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
         server: Any = ray.remote(_Files).options(num_cpus=0, scheduling_strategy=here)
-        return cls(sizes, server.remote([path for each in sizes.values() for path in each]))
+        return cls(stamps, server.remote([path for each in stamps.values() for path in each]))
 
     def receive(self) -> None:
         """Once a node, and not at all where it has the files already, as on a shared disk."""
-        for key, sizes in self.sizes.items():
-            if all(path.is_file() and path.stat().st_size == n for path, n in sizes.items()):
+        for key, stamps in self.stamps.items():
+            # Two fine-tunes of one model have the same sizes, hence the times.
+            if all(x.is_file() and (key in x.parts or _stamp(x) == y) for x, y in stamps.items()):
                 continue
             folder = shipped_folder(key)
             folder.parent.mkdir(parents=True, exist_ok=True)
             with filelock.FileLock(folder.with_name(f"{key}.lock")):
-                if not all((folder / path.name).exists() for path in sizes):
-                    self._fetch(sizes, folder)
+                if not all((folder / path.name).exists() for path in stamps):
+                    self._fetch({path: size for path, (size, _) in stamps.items()}, folder)
 
     def _fetch(self, sizes: dict[Path, int], folder: Path) -> None:
         partial = folder.with_name(f"{folder.name}.partial")

@@ -38,8 +38,9 @@ class LmOptions(DistributionTask):
     feature: tuple[str, ...] = option((), "features to match to the examples")
     examples: Path | None = option(None, "a file with an example text a line")
     _: KW_ONLY
+    # Not a setting to search, since each kind has a learning rate and a memory of its own.
     policy: Literal["twisted", "lora", "copy"] = option(
-        "twisted", "learn a twist, or fine-tune adapters or all weights", tunes="training"
+        "twisted", "learn a twist, or fine-tune adapters or all weights"
     )
     lora_rank: int = option(8, "of LoRA's adapters", least=1, most=1024, tunes="training")
     chat: bool = option(True, "put prompts into the model's chat template, if it has one")

@@ -13,20 +13,20 @@ from gamrl_ray.energy.moments import Tally, solve_for
 from gamrl_ray.energy.tilt import Term
 from gamrl_ray.errors import require
 from gamrl_ray.features.specs import Feature, measure_all
-from gamrl_ray.inference.pool import Pool
+from gamrl_ray.inference.pool import Pool, effective_size
 from gamrl_ray.models.pretrained.causal import Causal
 from gamrl_ray.models.pretrained.classes import TokenClasses, by_similarity
 from gamrl_ray.models.pretrained.policy import LmPolicy, probabilities
 from gamrl_ray.models.pretrained.prior import LmPrior
 from gamrl_ray.models.pretrained.twisted import HeadInputs, LmTwisted
-from gamrl_ray.sequences.batch import Batch
+from gamrl_ray.sequences.batch import Batch, Context
 from gamrl_ray.training.twisting import PASSES, Chain, summed
 
 FIRST_TOKENS, MOST_CLASSES = 768, 4000
 # Of a weight, in one small pass. A wild one would leave the next pass blind to the other side.
 MOST_STEP = 4.0
 # With several prompts, λ and each prompt's Z are solved for in turn.
-MOST_TURNS = 200
+MOST_TURNS, ESS_A_PROMPT = 200, 30
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,16 @@ class LmFitter:
                 proposal = LmTwisted(prior, chain.table, inputs, 0)
         with progress.stage("fitting λ"):
             drawn = Pool.draw(prior.log_prob, proposal, draws, self.generator)
-            weights = self._weights(drawn, weights, [])
+            chosen = self._prompts_for_weights(prior, drawn, weights)
+            own = drawn
+            if chosen < len(self.prompts):
+                fewer = proposal.given(self.prompts[:chosen])
+                own = Pool.draw(prior.log_prob, fewer, draws, self.generator)
+                warnings.append(
+                    f"λ meets the moments on {chosen} of training's {len(self.prompts)} prompts, "
+                    "since each needs many samples"
+                )
+            weights = self._weights(own, weights, [])
         gam = self._gam(prior, weights)
         pool = replace(drawn, log_energy=drawn.log_energy + gam.log_tilt(drawn.batch))
         require(
@@ -81,6 +90,15 @@ class LmFitter:
             )
         log_z, from_prior = self._log_z(pool.batch, pool.log_weights), [*samples, drawn.batch][0]
         return Fitted(gam, prior, inputs, proposal, pool, log_z, from_prior, warnings)
+
+    def _prompts_for_weights(self, prior: LmPrior, drawn: Pool, weights: dict[str, float]) -> int:
+        """A prompt that has too few samples to show a feature would push λ up for the others."""
+        if len(self.prompts) == 1 or not self.features:
+            return len(self.prompts)
+        as_one = Batch(drawn.batch.packed, Context.each(self.prompts[:1], len(drawn)))
+        gam = self._gam(prior, self._weights(replace(drawn, batch=as_one), weights, []))
+        ess = effective_size(drawn.log_weights + gam.log_tilt(drawn.batch))
+        return min(max(int(ess / ESS_A_PROMPT), 1), len(self.prompts))
 
     def _gam(self, prior: LmPrior, weights: dict[str, float]) -> Gam:
         features, required = (tuple(each.values()) for each in (self.features, self.required))

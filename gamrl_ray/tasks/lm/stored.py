@@ -40,6 +40,9 @@ class LmDescription(TypedDict):
     model: str
     # The model and the classifiers, by the names that the user gave.
     snapshots: dict[str, SnapshotDescription]
+    # Whether training was allowed these.
+    remote_code: bool
+    pickles: bool
     length: int
     precision: Precision
     chat: bool

@@ -105,7 +105,7 @@ class LmTask(LmOptions):
         super().check(size, algorithm)
 
     def gpu_bytes(self) -> int:
-        each = 2 if self.is_twisted() and self.precision != "float32" else 4
+        each = 2 if self.is_twisted() and self.precision == "bfloat16" else 4
         return each * self._copies * parameter_count(self.snapshots[self.model]) + WORKING_BYTES
 
     @property
@@ -200,6 +200,8 @@ class LmTask(LmOptions):
             snapshots={
                 k: {"name": v.name, "revision": v.revision} for k, v in self.snapshots.items()
             },
+            remote_code=self.trust_remote_code,
+            pickles=self.allow_pickle,
             length=self.length,
             precision=self.precision,
             chat=self.chat,
