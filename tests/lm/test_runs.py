@@ -62,13 +62,16 @@ def test_a_twists_figures_are_the_exact_ones(tiny, stored):
     [
         ("lora", "dpg_off", 2e-2),
         ("copy", "dpg_on", 3e-3),
-        ("copy", "distill", 1e-2),
+        ("copy", "distill", 3e-3),
         ("twisted", "contrastive_twist", 1e-2),
         ("twisted", "log_variance", 1e-2),
     ],
 )
 def test_other_policies_and_losses_learn_and_are_stored(tiny, tmp_path, policy, algorithm, lr):
-    fresh = train(task_of(tiny, policy=policy), tmp_path, size=3000, algorithm=algorithm, lr=lr)
+    # Rejection keeps about one draw in thirty.
+    size, more = (16_000, {"target_ess": 2000}) if algorithm == "distill" else (3000, {})
+    task = task_of(tiny, policy=policy, **more)
+    fresh = train(task, tmp_path, size=size, algorithm=algorithm, lr=lr)
     run = load_run(tmp_path)
     kl = exact(run, tiny)[1]
     assert run.sample(20) == fresh.sample(20) and kl < 0.6 * run.record.curve[0]["kl"]
