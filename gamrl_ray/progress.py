@@ -22,9 +22,9 @@ _voice: ContextVar[_Voice | None] = ContextVar("voice", default=None)
 
 
 @contextmanager
-def showing(sink: Callable[[str], None] = say) -> Iterator[None]:
-    """Outside this, progress goes nowhere."""
-    token = _voice.set(_Voice(sink))
+def showing(sink: Callable[[str], None] | None = None) -> Iterator[None]:
+    """Outside this, progress goes nowhere. By default it goes where it went, or to the terminal."""
+    token = _voice.set(_Voice(sink) if sink else _voice.get() or _Voice(say))
     try:
         yield
     finally:

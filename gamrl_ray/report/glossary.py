@@ -48,7 +48,7 @@ METRICS = {
     "entropy": Meaning("in nats", POSITIVE),
     "gradient_variance": Meaning("of one update, summed over the weights", POSITIVE, "lower"),
 }
-# Each is defined wherever its pattern is found. A definition may use those below it.
+# Each is defined wherever its pattern is found.
 SYMBOLS = {
     r"\bdpg\b|\bdpg_off\b": "dpg_off, or dpg: off-policy distributional policy gradient",
     r"\bdistill\b": "distill: maximum likelihood on exact samples of p",
@@ -112,9 +112,9 @@ def described(quantity: Quantity, layout: Layout) -> list[str]:
 
 def symbols_in(texts: Iterable[str]) -> list[str]:
     """The definitions that these texts need, and that those need in turn."""
-    text, found = " ".join(texts), []
-    for pattern, definition in SYMBOLS.items():
-        if re.search(pattern, text):
-            found.append(definition)
-            text += f" {definition}"
+    text, found = " ".join(texts), list[str]()
+    while found != (
+        needed := [y for x, y in SYMBOLS.items() if re.search(x, " ".join([text, *found]))]
+    ):
+        found = needed
     return found

@@ -65,7 +65,7 @@ def write_report(
 def _defined(table: Table) -> Table:
     """As it is read, with every symbol in it defined."""
     table = table.for_reading()
-    names = [x for row in table.rows for x in row[:2] if isinstance(x, str)]
+    names = [x for row in table.rows for x in row if isinstance(x, str)]
     texts = [table.title, *table.columns.values(), *table.notes, *table.definitions, *names]
     has_best = any(isinstance(x, Estimate) and x.is_best for row in table.rows for x in row)
     bold = ["Bold, where the format has it: the best mean, which may be so by chance"] * has_best

@@ -14,6 +14,7 @@ from typing import Any
 
 import torch
 
+from gamrl_ray import progress
 from gamrl_ray.checkpoints import SECONDS
 from gamrl_ray.errors import DivergedError, UserError, require
 from gamrl_ray.features.calls import remembering_calls
@@ -136,7 +137,7 @@ def run_alone(
         _check_destination(out, task, setting)
     chosen = choose_device(device)
     unfinished = Unfinished(out, setting.run_id(task.id), checkpoint_seconds)
-    with run_conditions(threads), remembering_calls():
+    with run_conditions(threads), remembering_calls(), progress.showing():
         prepared = unfinished.prepared(lambda: prepare(task, task.replicate_of(setting), chosen))
         with unfinished.checkpointing("policy"):
             record, model = run_setting(task, setting, prepared, chosen, watch)

@@ -27,7 +27,9 @@ def numbers(path):
 def test_a_sweep_gives_the_tables_that_it_gave(copy, gamrl):
     assert "8 of 8 runs have ended" in gamrl("status", copy / "sweep")[1]
     assert gamrl("tables", copy / "sweep")[0] == 0
-    assert numbers(copy / "sweep/tables/ratios.csv") == pytest.approx(numbers(copy / "ratios.csv"))
+    # The release let the interval of a positive ratio go below 0.
+    corrected = {name: max(value, 0) for name, value in numbers(copy / "ratios.csv").items()}
+    assert numbers(copy / "sweep/tables/ratios.csv") == pytest.approx(corrected)
 
 
 def test_a_sweep_is_extended_and_keeps_what_it_had(copy):

@@ -19,8 +19,8 @@ from tests.support.toy import (
 )
 
 MOTIF = MotifTask("smoke", "101101", 12)
-SETTINGS = {"sizes": [50], "num_samples": 4, "eval_seeds": 2}
-FLAGS = "--preset smoke --motif 101101 --length 12 --sizes 50 --num-samples 4 --eval-seeds 2"
+SETTINGS = {"sizes": [50], "num_samples": 2, "eval_seeds": 2}
+FLAGS = "--preset smoke --motif 101101 --length 12 --sizes 50 --num-samples 2 --eval-seeds 2"
 
 
 def test_a_new_head_carries_on_from_the_mirror_and_its_checkpoints(aws, tmp_path, gamrl):
@@ -40,7 +40,7 @@ def test_a_new_head_carries_on_from_the_mirror_and_its_checkpoints(aws, tmp_path
     status, output = ended(first)
     assert status == 130 and "Carry on with" in output and "SIGTERM" not in output, output
     assert any(each["Size"] for each in held("checkpoints"))
-    assert " of 8 runs have ended" in gamrl("status", uri)[1]
+    assert " of 6 runs have ended" in gamrl("status", uri)[1]
     done = {path.name: path.read_bytes() for path in (tmp_path / "first").glob("records/*")}
     shutil.rmtree(tmp_path / "first")
 

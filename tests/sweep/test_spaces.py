@@ -56,7 +56,7 @@ def test_settings_apply_to_the_algorithms_that_have_them_or_to_the_one_named():
     [
         (
             "--search rate=1..2",
-            "there are lr, kept_samples, network, policy, automata, max_updates",
+            "there are lr, kept_samples, automata, max_updates",
         ),
         ("--search lr=1e-2..1e-4", "LOW..HIGH"),
         ("--search lr=0..1", "must be a positive number"),

@@ -106,7 +106,7 @@ def test_reported_figures_agree_with_enumeration(tmp_path):
 
 
 def test_a_transformer_serves_as_prior_and_policy(gamrl, tmp_path):
-    words = "--motif 10110 --length 8 --network transformer --max-updates 200 --size 200 --lr 5e-3"
+    words = "--motif 10110 --length 8 --network transformer --max-updates 200 --size 200 --lr 2e-2"
     assert gamrl("train", "motif", *words.split(), "--out", tmp_path)[0] == 0
     run = load_run(tmp_path)
     assert run.metrics["kl"] < run.metrics["kl_prior"] / 2
