@@ -14,6 +14,8 @@ from torch.nn.functional import pad
 UNITS, BUCKETS = 16, 16_381
 # N-grams go up to the length at which there are 2¹⁶, since longer ones seldom come twice.
 BITS, SHORTEST_WINDOW = 16, 2
+# Each length costs a look-up, so a long window skips some.
+MOST_ORDERS = 8
 
 
 @dataclass
@@ -30,27 +32,30 @@ class Memory(nn.Module):
     def __init__(self, symbols: int, max_length: int) -> None:
         super().__init__()
         longest = max(SHORTEST_WINDOW, int(BITS / math.log2(max(symbols, 2))))
-        self.orders = min(longest, max_length)
+        self.width = min(longest, max_length)
+        self.stride = math.ceil(self.width / MOST_ORDERS)
+        self.orders = math.ceil(self.width / self.stride)
         self.floats_a_token = self.floats_a_state = (self.orders + 4) * UNITS
         # A hash is a random linear function of the ids, and BUCKETS is prime.
-        for name in ("by_distance", "by_order"):
-            self.register_buffer(name, torch.randint(1, BUCKETS, (self.orders,)))
+        self.register_buffer("by_distance", torch.randint(1, BUCKETS, (self.width,)))
+        self.register_buffer("by_order", torch.randint(1, BUCKETS, (self.orders,)))
         self.table = nn.Parameter(0.01 * torch.randn(BUCKETS, UNITS))
 
     def _embedded(self, window: Tensor) -> tuple[Tensor, ...]:
-        rows = ((window * self.by_distance).cumsum(-1) + self.by_order) % BUCKETS
+        hashes = (window * self.by_distance).cumsum(-1)
+        rows = (hashes[..., (self.width - 1) % self.stride :: self.stride] + self.by_order) % BUCKETS
         embedded = self.table.index_select(0, rows.movedim(-1, 0).flatten())
         return embedded.view(self.orders, *rows.shape[:-1], UNITS).sum(0).chunk(2, -1)
 
     def features(self, inputs: Tensor) -> Tensor:
         """From ids `[step, sequence]` to `[step, sequence, unit]`."""
-        window = pad(inputs, (0, 0, self.orders - 1, 0)).unfold(0, self.orders, 1).flip(2)
+        window = pad(inputs, (0, 0, self.width - 1, 0)).unfold(0, self.width, 1).flip(2)
         latest, kept = self._embedded(window)
         return torch.cat([latest, kept.cummax(0).values], 2)
 
     def start(self, n: int) -> _State:
         greatest = self.table.new_full((n, UNITS // 2), -math.inf)
-        return _State(self.by_order.new_zeros(n, self.orders), greatest)
+        return _State(self.by_order.new_zeros(n, self.width), greatest)
 
     def step(self, state: _State, ids: Tensor) -> Tensor:
         """As `[unit, sequence]`."""

@@ -48,10 +48,13 @@ class TwistTable(nn.Module):
 
     def states(self, inputs: Tensor) -> Tensor:
         """After each of the ids `[step, sequence]`."""
-        states = torch.zeros_like(inputs)
-        for step in range(1, len(inputs) if len(self.moves) > 1 else 0):
-            states[step] = self.after(states[step - 1], inputs[step])
-        return states
+        if len(self.moves) == 1:
+            return torch.zeros_like(inputs)
+        moves, offsets = self.moves.data, self.classes.take(inputs[1:])
+        states = [torch.zeros_like(inputs[0])]
+        for offset in offsets:
+            states.append(moves.take(offset.add_(states[-1], alpha=moves.shape[1])))
+        return torch.stack(states)
 
     def at(self, positions: Tensor | int, states: Tensor) -> Tensor:
         """As `[..., id, sequence]`."""

@@ -1,7 +1,10 @@
 """The size of rounds, the learning rate's decay and the stopping rule."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
+
+LEAST_SHARE = 0.25
 
 
 @dataclass
@@ -37,6 +40,8 @@ class Schedule:
     linear_decay: bool = False
     # The share of the updates over which it falls, at the end.
     decaying_share: float = 1.0
+    # If KL(p‖r) is below this, there is less to learn, and the run is shortened.
+    shortened_below_kl: float = 0.0
     adam_memory: float = 0.99
     # Ends the run, where the estimate of KL is sharp enough to tell.
     enough_kl: float = 1e-6
@@ -44,6 +49,14 @@ class Schedule:
     own_samples: int = 500
     # Of the energy. No round begins past this.
     max_evaluations: float = math.inf
+
+    def for_distance(self, kl: float) -> Self:
+        """Given KL(p‖r)."""
+        if kl >= self.shortened_below_kl or not self.shortened_below_kl:
+            return self
+        share = max(math.sqrt(max(kl, 0) / self.shortened_below_kl), LEAST_SHARE)
+        rounds = math.ceil(share * self.max_updates / self.round_updates)
+        return replace(self, max_updates=min(rounds * self.round_updates, self.max_updates))
 
     def spent(self, updates: int, evaluations: int) -> float:
         """The share of whichever cap is nearer."""

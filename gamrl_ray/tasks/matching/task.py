@@ -24,6 +24,7 @@ from gamrl_ray.training.algorithm import Algorithm
 from gamrl_ray.training.loop import Training
 from gamrl_ray.training.monitor import Monitor
 from gamrl_ray.training.problem import Problem
+from gamrl_ray.training.schedule import Schedule
 from gamrl_ray.training.twisting import Start, twisted_start
 
 MAX_TOKENS = 100_000_000
@@ -118,7 +119,8 @@ class MatchingTask(DistributionTask):
         monitor, start = Monitor(evaluation.problem, report), None
         if self.is_twisted(algorithm):
             start = self._twist(monitor, seed)
-        training = Training(monitor.problem, self.schedule(algorithm), algorithm.lr, seed, monitor)
+        schedule = self._schedule_for(evaluation.problem, algorithm)
+        training = Training(monitor.problem, schedule, algorithm.lr, seed, monitor)
         summary = algorithm.run(training)
         policy, generator = training.average, stream(seed, "evaluation", device)
         assessed, warnings = assess_policy(evaluation, policy, generator)
@@ -144,6 +146,12 @@ class MatchingTask(DistributionTask):
             )
             examples.append(moments_table(list(evaluation.features), weights, metrics, specs))
         return Outcome(metrics, model, examples, shared["warnings"] + warnings)
+
+    def _schedule_for(self, problem: Problem, algorithm: Algorithm) -> Schedule:
+        schedule, sample = self.schedule(algorithm), problem.validation_sample
+        if self.max_updates or sample is None or not schedule.shortened_below_kl:
+            return schedule
+        return schedule.for_distance(sample.kl(problem.start.log_prob(sample.batch)))
 
     def _twist(self, monitor: Monitor, seed: int) -> Start:
         """Pose the monitor's problem for a twisted policy. Its clock counts the time this takes."""

@@ -1,5 +1,7 @@
 """The motif study's tables."""
 
+import math
+
 from gamrl_ray.results.layout import Layout, Panel, Quantity, Ratio
 from gamrl_ray.tasks.matching.layout import KL_COLUMNS, layout
 from gamrl_ray.tasks.motif.presets import PUBLISHED_RATIOS, PUBLISHED_SIZES
@@ -21,8 +23,13 @@ PUBLISHED = (
 )
 
 
-def motif_layout(objective: Quantity, models: dict[str, str], beside_published: bool) -> Layout:
+def motif_layout(
+    objective: Quantity, models: dict[str, str], beside_published: bool, converges_from: float
+) -> Layout:
     """`models` labels the references, by the suffix of their metrics."""
+    notes = [UNITS, PUBLISHED] if beside_published else [UNITS]
+    if converges_from < math.inf:
+        notes.append(f"From |D| = {converges_from:,} on, r itself is trained to convergence.")
 
     def published(name: str) -> dict[str, float]:
         values = zip(map(str, PUBLISHED_SIZES), PUBLISHED_RATIOS[name], strict=True)
@@ -46,5 +53,5 @@ def motif_layout(objective: Quantity, models: dict[str, str], beside_published: 
         ],
         comparison=[Quantity("CE / H", "ce_policy", "entropy"), *KL_COLUMNS, FREQUENCY],
         curves=(FREQUENCY,),
-        notes=[UNITS, PUBLISHED] if beside_published else [UNITS],
+        notes=notes,
     )

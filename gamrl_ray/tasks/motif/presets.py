@@ -1,5 +1,6 @@
 """The motif study's presets, features and published figures."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
@@ -26,9 +27,18 @@ class Preset:
     # The exact energy starts from white noise, and has much further to go.
     exact_schedule: Schedule = Schedule(max_updates=20_000, patience=6, tolerance=0.003, decays=2)
     twisted_schedule: Schedule = Schedule(
-        1400, 100, target_ess=3200, linear_decay=True, decaying_share=0.7, enough_kl=3e-4
+        max_updates=1400,
+        round_updates=100,
+        target_ess=3200,
+        max_draws=15_000,
+        linear_decay=True,
+        decaying_share=0.7,
+        shortened_below_kl=0.25,
+        enough_kl=3e-4,
     )
     prior_epochs: int = 99
+    # From this size on, the published schedule converges too, and only takes longer to.
+    converges_from: float = math.inf
     converged_updates: int = 4000
     test_size: int = 5000
     frequency_samples: int = 200_000
@@ -40,7 +50,7 @@ class Preset:
 _PAPER = Schedule(max_updates=3000, batch_size=128, target_ess=2400, patience=3, tolerance=0.02)
 _SMOKE = Schedule(max_updates=30, round_updates=10, target_ess=200, max_draws=4000)
 PRESETS: dict[PresetName, Preset] = {
-    "compact": Preset(schedule=Schedule(warm_up_until_kl=0.15)),
+    "compact": Preset(schedule=Schedule(warm_up_until_kl=0.15), converges_from=5000),
     "paper": Preset(
         Architecture(hidden=200, layers=2, dropout=0.2, positional=False),
         schedule=_PAPER,

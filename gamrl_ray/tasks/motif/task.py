@@ -1,9 +1,10 @@
 """The study of Parshakova et al. (2019): binary strings that contain a motif."""
 
+import copy
 import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
-from typing import Literal
+from typing import Literal, Self
 
 import torch
 
@@ -68,6 +69,9 @@ class MotifTask(MatchingTask):
         most=MAX_HIDDEN,
         tunes="prior",
     )
+    prior_schedule: Literal["auto", "published"] = option(
+        "auto", "auto trains compact's r by a quicker schedule from 5,000 strings on"
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -100,6 +104,11 @@ class MotifTask(MatchingTask):
         usual = self._preset.architecture
         return replace(usual, hidden=self.hidden or usual.hidden)
 
+    @property
+    def _converges_from(self) -> float:
+        is_free = self.prior_schedule == "auto" and self.energy == "gam"
+        return self._preset.converges_from if is_free else math.inf
+
     def settings(self) -> Json:
         return super().settings() | {"hidden": self._architecture.hidden}
 
@@ -107,7 +116,19 @@ class MotifTask(MatchingTask):
         return self.motif
 
     def identity(self) -> Json:
-        return super().identity() | {"motif": sorted(self.motif)}
+        """On the published schedule, the id is what it was before there was a choice."""
+        options = super().identity() | {"motif": sorted(self.motif)}
+        if self._converges_from == math.inf:
+            del options["prior_schedule"]
+        return options
+
+    def carrying_on(self, options: Json) -> Self:
+        task = super().carrying_on(options)
+        if options and "prior_schedule" not in options:
+            task = copy.copy(task)
+            vars(task).update(prior_schedule="published")
+            vars(task).pop("id", None)
+        return task
 
     def default_sizes(self) -> tuple[int, ...]:
         return (500,) if self.energy == "exact" else self._preset.sizes
@@ -149,7 +170,8 @@ class MotifTask(MatchingTask):
             # A few dozen validation strings would rank policies by chance.
             objective = TARGET_CE
         options = self.energy, self.length, self.p_zero, self.motif_share
-        return motif_layout(objective, models, beside_published=options == ("gam", 30, 0.5, 1))
+        beside_published = options == ("gam", 30, 0.5, 1)
+        return motif_layout(objective, models, beside_published, self._converges_from)
 
     def _process(self, replicate: Replicate) -> MotifProcess:
         return MotifProcess(replicate.variant, self.length, self.p_zero, self.motif_share)
@@ -208,6 +230,9 @@ class MotifTask(MatchingTask):
                 "prior": fit_regularised(type(start), *shape, data, validation, seed),
                 "gam_prior": prior,
             }
+        elif replicate.size >= self._converges_from:
+            prior = fit_to_convergence(start, data, validation, seed, preset.converged_updates)
+            models = {"prior": prior, "converged": prior}
         else:
             prior = fit_as_published(start, data, validation, seed, max_epochs=preset.prior_epochs)
             models = {"prior": prior}
