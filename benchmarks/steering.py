@@ -1,60 +1,66 @@
-"""Steering distilgpt2 on two cores: a twist, then LoRA and rejection in its time. Takes hours."""
+"""Steering distilgpt2: a twist, DPG with LoRA, rejection and genlm-control. Takes two hours."""
 
 import math
+import os
 import time
 
 import torch
 
-from benchmarks.measuring import show
-from gamrl_ray import LmTask, Run, train
+from benchmarks.measuring import FIGURES, show
+from benchmarks.peers import run_peer
+from gamrl_ray import LmTask, Run, load_run, train
 from gamrl_ray.seeding import stream
 
-MODEL, LENGTH, THREADS, SIZE = "distilbert/distilgpt2", 16, 2, 12_000
+MODEL, LENGTH, SECONDS, REJECTION_DRAWS = "distilbert/distilgpt2", 16, 900, 500
 SENTIMENT = "classifier:distilbert/distilbert-base-uncased-finetuned-sst-2-english:POSITIVE"
+# Each goal, with its sizes for a twist and for LoRA.
 GOALS = {
-    "amazing": {"require": "word:amazing"},
-    "she": {"moment": "word:she=0.5"},
-    "positive": {"moment": f"{SENTIMENT}=0.9"},
+    "amazing": ({"require": "word:amazing"}, 12_000, 2500),
+    "she": ({"moment": "word:she=0.5"}, 12_000, 2500),
+    "positive": ({"moment": f"{SENTIMENT}=0.9"}, 10_000, 2500),
 }
-SHOWN = ("kl", "ess", "moment_policy", "moment_ebm", "position_", "last_", "distinct_", "self_bleu")
-PILOT_SIZE, REJECTION_DRAWS = 512, 2000
+SHOWN = ("kl", "ess", "log_z", "moment_", "position_", "last_", "distinct_2", "self_bleu")
 
 
-def timed(task: LmTask, size: int) -> tuple[Run, float]:
-    started = time.perf_counter()
-    return train(task, size=size, threads=THREADS), time.perf_counter() - started
-
-
-def described(label: str, run: Run, taken: float) -> None:
-    size, peak = run.record.setting.size, run.record.provenance["peak_memory_mb"]
-    show(label, f"size {size:,} in {taken:.0f} s; this process has peaked at {peak:,} MB")
+def trained(label: str, task: LmTask, size: int, algorithm: str) -> Run:
+    """A run that is already there is kept."""
+    if not (out := FIGURES / "steering" / label).joinpath("result.json").exists():
+        train(task, out, size=size, algorithm=algorithm)
+    run = load_run(out)
+    minutes = (run.record.seconds + run.record.provenance["prepare_seconds"]) / 60
+    show(label, f"size {run.record.setting.size:,} in {minutes:.1f} minutes")
     for name, value in run.metrics.items():
-        if name.startswith(SHOWN):
+        if name.startswith(SHOWN) and value is not None:
             show(f"  {name[:50]}", f"{value:.4f}")
     for text in run.sample(3):
         show("  sample", repr(text))
+    return run
 
 
-def rejection(run: Run, budget: float) -> None:
+def rejection(run: Run) -> None:
     """Its samples are exact, so the question is how many it gives."""
     prior, gam = run.stored.network("prior"), run.stored.energy(None)
-    torch.set_num_threads(THREADS)
-    started = time.perf_counter()
+    started = time.process_time()
     gam.log_tilt(prior.sample(REJECTION_DRAWS, stream(0, "benchmark")))
-    draws = REJECTION_DRAWS * budget / (time.perf_counter() - started)
-    torch.set_num_threads(1)
+    draws = REJECTION_DRAWS * SECONDS / (time.process_time() - started)
     rate = math.exp(run.metrics["log_z"] - gam.log_bound(LENGTH))
-    show(
-        "  plain rejection",
-        f"accepts {rate:.2g}, so about {rate * draws:,.0f} samples in that time",
-    )
+    show("plain rejection", f"accepts {rate:.2g}: {rate * draws:,.0f} of {draws:,.0f} draws")
+
+
+def genlm() -> None:
+    found = run_peer("genlm-control==0.4.1", "genlm_peer.py", MODEL, "amazing", LENGTH, SECONDS)
+    log_weights, is_last = torch.tensor(found).T
+    log_z = log_weights.logsumexp(0) - math.log(len(found))
+    show("genlm-control", f"{len(found):,} particles, log Z {log_z:.2f}")
+    shares = is_last.mean(), log_weights.softmax(0) @ is_last
+    show("  the word is last in", "{:.0%} of them, and {:.0%} of their weight".format(*shares))
 
 
 def main() -> None:
-    for name, goal in GOALS.items():
-        run, budget = timed(LmTask(MODEL, LENGTH, precision="bfloat16", **goal), SIZE)
-        described(f"{name}, twisted", run, budget)
-        rejection(run, budget)
-        lora = LmTask(MODEL, LENGTH, policy="lora", **goal)
-        size = int(PILOT_SIZE * budget / timed(lora, PILOT_SIZE)[1])
-        described(f"{name}, LoRA", *timed(lora, size))
+    for name in os.environ.get("GOALS", " ".join(GOALS)).split():
+        goal, twisted_size, lora_size = GOALS[name]
+        twist = LmTask(MODEL, LENGTH, precision="bfloat16", **goal)
+        rejection(trained(f"{name}-twisted", twist, twisted_size, "dpg_baseline"))
+        trained(f"{name}-lora", LmTask(MODEL, LENGTH, policy="lora", **goal), lora_size, "dpg_off")
+        if name == "amazing":
+            genlm()

@@ -1,21 +1,19 @@
 """Exact KL on TFBind8, beside torchgfn's trajectory balance. Takes about ten minutes."""
 
 import csv
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
 from matplotlib.figure import Figure
 
 from benchmarks.measuring import given_file, save, show
+from benchmarks.peers import run_peer
 from gamrl_ray import TableTask
 from gamrl_ray.inference.enumeration import exact_pool
 from gamrl_ray.results.records import Replicate
 from gamrl_ray.seeding import CPU
 from gamrl_ray.training.loop import Training
 
-PEER, PEER_PACKAGES = Path(".venv/peer"), ("torch==2.13.0", "torchgfn==2.4.1")
 # The peer's batch sizes and learning rates, and its seconds for each of them and for the best.
 PEER_SETTINGS, TUNING_SECONDS, PEER_SECONDS = ((64, 1e-3), (64, 3e-3), (256, 3e-3)), 20, 300
 SEEDS = 3
@@ -53,15 +51,7 @@ def ours(path: Path, seed: int) -> Curve:
 
 
 def peer(path: Path, seconds: float, *settings: float) -> Curve:
-    if not (PEER / "installed").exists():
-        subprocess.run([sys.executable, "-m", "venv", PEER], check=True)
-        for packages in (PEER_PACKAGES[:1], PEER_PACKAGES):
-            subprocess.run([PEER / "bin/pip", "install", "--quiet", *packages], check=True)
-        (PEER / "installed").touch()
-    script = Path(__file__).with_name("torchgfn_peer.py")
-    command = [PEER / "bin/python", script, path, *map(str, (seconds, *settings))]
-    lines = subprocess.check_output(command, text=True).splitlines()
-    return [tuple(map(float, line.split())) for line in lines]
+    return run_peer("torchgfn==2.4.1", "torchgfn_peer.py", path, seconds, *settings)
 
 
 def _described(point: tuple[float, float, float]) -> str:

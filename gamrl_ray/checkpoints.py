@@ -113,5 +113,5 @@ def add_tensors(bundle: Bundle, group: str, tensors: Mapping[str, Tensor]) -> No
     bundle.add(group, {name: each.detach().cpu().numpy() for name, each in tensors.items()})
 
 
-def tensors_in(bundle: Bundle, group: str) -> dict[str, Tensor]:
-    return {name: torch.tensor(array) for name, array in bundle.group(group).items()}
+def tensors_in(bundle: Bundle, group: str, device: torch.device | None = None) -> dict[str, Tensor]:
+    return {name: torch.tensor(x, device=device) for name, x in bundle.group(group).items()}

@@ -15,6 +15,7 @@ from gamrl_ray.sequences.readers import Source, read_generations, read_sequences
 from gamrl_ray.sequences.text import read_lines
 from gamrl_ray.sequences.vocabulary import Unit, tokenise
 from gamrl_ray.tasks.bleu.corpus import tidy
+from gamrl_ray.user_code.importing import is_installed
 
 
 def add_run(parser: Parser) -> None:
@@ -34,11 +35,9 @@ def add_run(parser: Parser) -> None:
 
 
 def load(arguments: argparse.Namespace) -> Run:
-    find_modules_here(
-        None
-        if any(map(vars(arguments).get, ("trust", "energy", "canonical")))
-        else Path(arguments.folder)
-    )
+    named = filter(None, map(vars(arguments).get, ("energy", "canonical")))
+    is_meant = arguments.trust or not all(map(is_installed, named))
+    find_modules_here(None if is_meant else Path(arguments.folder))
     cell = arguments.size, arguments.algorithm, arguments.variant
     options = {name: getattr(arguments, name) for name in ("device", "trust", "model_cache")}
     run = load_run(arguments.folder, *cell, **options)

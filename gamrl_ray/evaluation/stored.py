@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 import torch
 
+from gamrl_ray.checkpoints import add_tensors, tensors_in
 from gamrl_ray.energy.checked import CheckedEnergy
 from gamrl_ray.energy.gam import Gam
 from gamrl_ray.energy.process import MotifProcess
@@ -27,22 +28,22 @@ MOST_TEXT_BYTES = 10 * 2**20
 
 def store_batches(bundle: Bundle, **batches: Batch) -> None:
     for name, batch in batches.items():
-        bundle.add(name, {"tokens": batch.packed.cpu().numpy()})
+        add_tensors(bundle, name, {"tokens": batch.packed})
 
 
 def restore_batch(bundle: Bundle, name: str, device: torch.device) -> Batch:
-    return Batch(torch.tensor(bundle.group(name)["tokens"], device=device))
+    return Batch(tensors_in(bundle, name, device)["tokens"])
 
 
 def store_table(bundle: Bundle, table: RewardTable) -> None:
     described(bundle)["energy"] = {"kind": "table"}
     columns = {"tokens": table.sequences.packed, "log_rewards": table.log_rewards}
-    bundle.add("table", {name: each.cpu().numpy() for name, each in columns.items()})
+    add_tensors(bundle, "table", columns)
 
 
 def restore_table(bundle: Bundle, device: torch.device) -> RewardTable:
-    log_rewards = torch.tensor(bundle.group("table")["log_rewards"], device=device)
-    return RewardTable(restore_batch(bundle, "table", device), log_rewards)
+    columns = tensors_in(bundle, "table", device)
+    return RewardTable(Batch(columns["tokens"]), columns["log_rewards"])
 
 
 def named_code(bundle: Bundle) -> list[str]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from gamrl_ray.features.patterns import Pattern
 
-MAX_STATES = 4000
+MAX_STATES, MAX_MOVES = 4000, 10_000_000
 State = TypeVar("State", bound=Hashable)
 
 

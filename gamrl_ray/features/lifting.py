@@ -5,9 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gamrl_ray.features.automata import Automaton, NoAutomaton, explore, from_moves
+from gamrl_ray.features.automata import MAX_MOVES, Automaton, NoAutomaton, explore, from_moves
 
-MAX_MOVES = 10_000_000
 # Digits, the underscore, and the alphabets that take one or two bytes, from Latin to Arabic.
 WORD_CHARACTERS = "0-9A-Za-z_\u00c0-\u07ff"
 _ASCII = {*b"_", *filter(lambda byte: chr(byte).isalnum(), range(128))}

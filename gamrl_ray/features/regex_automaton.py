@@ -10,11 +10,11 @@ from pathlib import Path
 
 import numpy as np
 
-from gamrl_ray.features.automata import MAX_STATES, Automaton, NoAutomaton, from_moves
+from gamrl_ray.features.automata import MAX_MOVES, MAX_STATES, Automaton, NoAutomaton, from_moves
 from gamrl_ray.storage import Json
 
 COMPILER, SECONDS = Path(__file__).with_name("regex_compiler.py"), 10
-MAX_MOVES, ANYTHING = 10_000_000, "(?:.|\n)*"
+ANYTHING = "(?:.|\n)*"
 # An escape, a class of characters, or one character.
 PIECE = re.compile(r"\\.|\[\^?\]?(?:\\.|[^\]\\])*\]|.", re.DOTALL)
 # interegular reads these differently from Python, or not at all.

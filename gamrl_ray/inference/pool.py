@@ -8,6 +8,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from gamrl_ray.checkpoints import add_tensors, tensors_in
 from gamrl_ray.models.sampler import Sampler, sample_scored
 from gamrl_ray.sequences.batch import KEPT_TOKENS, Batch
 from gamrl_ray.storage import Bundle
@@ -54,11 +55,11 @@ class Pool:
             "log_energy": self.log_energy,
             "log_proposal": self.log_proposal,
         }
-        bundle.add(name, {key: each.cpu().numpy() for key, each in tensors.items()})
+        add_tensors(bundle, name, tensors)
 
     @classmethod
     def restore(cls, bundle: Bundle, name: str, device: torch.device) -> "Pool":
-        tensors = {k: torch.tensor(v, device=device) for k, v in bundle.group(name).items()}
+        tensors = tensors_in(bundle, name, device)
         batch, draws = Batch.from_tensors(tensors), bundle.info[name]["draws"]
         return cls(batch, tensors["log_energy"], tensors["log_proposal"], draws)
 

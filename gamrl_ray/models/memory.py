@@ -43,7 +43,9 @@ class Memory(nn.Module):
 
     def _embedded(self, window: Tensor) -> tuple[Tensor, ...]:
         hashes = (window * self.by_distance).cumsum(-1)
-        rows = (hashes[..., (self.width - 1) % self.stride :: self.stride] + self.by_order) % BUCKETS
+        rows = (
+            hashes[..., (self.width - 1) % self.stride :: self.stride] + self.by_order
+        ) % BUCKETS
         embedded = self.table.index_select(0, rows.movedim(-1, 0).flatten())
         return embedded.view(self.orders, *rows.shape[:-1], UNITS).sum(0).chunk(2, -1)
 

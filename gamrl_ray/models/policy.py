@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
+from gamrl_ray.checkpoints import add_tensors, tensors_in
 from gamrl_ray.models.devices import Batching, batching_for
 from gamrl_ray.models.stepping import Stepper, categorical, walk
 from gamrl_ray.sequences.batch import Batch, Context
@@ -155,7 +156,7 @@ class Policy(nn.Module, ABC):
 
     def store(self, bundle: Bundle, name: str) -> None:
         bundle.info[name] = self.description() | {"kind": self.kind}
-        bundle.add(name, {key: each.cpu().numpy() for key, each in self.stored_tensors().items()})
+        add_tensors(bundle, name, self.stored_tensors())
 
     def stored_tensors(self) -> dict[str, Tensor]:
         return self.state_dict()
@@ -168,5 +169,5 @@ class Policy(nn.Module, ABC):
     @classmethod
     def restore(cls, bundle: Bundle, name: str, device: torch.device) -> Self:
         policy = cls.from_description(bundle.info[name])
-        policy.load_state_dict({key: torch.tensor(x) for key, x in bundle.group(name).items()})
+        policy.load_state_dict(tensors_in(bundle, name))
         return policy.to(device)

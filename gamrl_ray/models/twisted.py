@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import embedding, normalize
 
+from gamrl_ray.checkpoints import tensors_in
 from gamrl_ray.models.devices import Batching
 from gamrl_ray.models.memory import UNITS as MEMORY_UNITS
 from gamrl_ray.models.memory import Memory
@@ -162,8 +163,7 @@ class Twisted(Twist):
         table = TwistTable.blank(prior.symbols, prior.max_length, *stored["table"])
         policy = cls(prior, table, stored["has_memory"], seed=0)
         policy.is_calibrated = stored["is_calibrated"]
-        tensors = {key: torch.tensor(each) for key, each in bundle.group(name).items()}
-        policy.load_state_dict(prior.state_dict(prefix="prior.") | tensors)
+        policy.load_state_dict(prior.state_dict(prefix="prior.") | tensors_in(bundle, name))
         return policy
 
 

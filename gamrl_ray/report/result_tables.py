@@ -194,7 +194,7 @@ class Results:
         best = (min if better == "lower" else max)(means.values())
         return {name: replace(x, is_best=means.get(name) == best) for name, x in estimates.items()}
 
-    def _by_algorithm(self, size: int, quantity: Quantity) -> dict[str, Estimate]:
+    def by_algorithm(self, size: int, quantity: Quantity) -> dict[str, Estimate]:
         values = {name: self.values(size, name, quantity) for name in self.plan.algorithms}
         estimates = {name: self.estimate(x, bounds_of(quantity)) for name, x in values.items()}
         return self._with_best(estimates, quantity.metric)
@@ -207,7 +207,7 @@ class Results:
         columns |= {column_name(each): each.label for each in quantities}
         compared = quantities[: self.layout.compared] if self.differences else []
         columns |= {f"{column_name(each)}_less_{baseline}": f"Δ {each.label}" for each in compared}
-        found = {(x, y): self._by_algorithm(x, y) for x in plan.sizes for y in quantities}
+        found = {(x, y): self.by_algorithm(x, y) for x in plan.sizes for y in quantities}
         rows: list[list[Value]] = [
             [
                 *(cell.size, cell.algorithm),

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from gamrl_ray.report.glossary import bounds_of, meaning_of
+from gamrl_ray.report.glossary import meaning_of
 from gamrl_ray.report.result_tables import Results
 from gamrl_ray.report.statistics import SIGNIFICANCE
 from gamrl_ray.report.table import number, parts
@@ -35,10 +35,7 @@ def what_was_found(results: Results) -> list[str]:
     main, plan, layout = quantities[0], results.plan, results.layout
     better, sentences = meaning_of(main.metric, layout).better, []
     for size in dict.fromkeys([plan.sizes[0], plan.sizes[-1]]):
-        estimates = {
-            name: results.estimate(results.values(size, name, main), bounds_of(main))
-            for name in plan.algorithms
-        }
+        estimates = results.by_algorithm(size, main)
         means = {name: x.mean for name, x in estimates.items() if x.mean is not None}
         ranked = sorted(means, key=means.__getitem__, reverse=better == "higher")
         shown = ranked if len(ranked) <= 3 else [*ranked[:2], ranked[-1]]

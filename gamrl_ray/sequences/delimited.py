@@ -18,8 +18,6 @@ class Delimited:
     path: Path
     lines: list[str]
     header: Header = "auto"
-    # Release 1.0 took every quotation mark for quoting, and dropped any row like the header.
-    as_released: bool = False
 
     def rows(self, column: str | None, *others: str) -> Iterator[tuple[int, str, list[str]]]:
         """Each row's line number, its sequence, and its cells in the other columns."""
@@ -27,31 +25,37 @@ class Delimited:
         where = f"{self.path}, line {top.line + 1}"
         place, *places = (place_of(x or "", top, is_header, where) for x in (column, *others))
         alone = "," if ".csv" in self.path.name.lower() else "\t"
-        delimiter, lone, letters = top.delimiter if len(top.cells) > 1 else alone, [], set[str]()
-        for number, cells in self._cells(top.line + is_header, delimiter):
+        rows = self._cells(top.line + is_header, top.delimiter if len(top.cells) > 1 else alone)
+        plain = [row for row in rows if not self._may_be_note(row, top.width)]
+        full = (cells for _, cells in plain if len(cells) > place + (place == 0 < top.width - 1))
+        letters, last = set().union(*(x[place] for x in full)), plain[-1][0] if plain else 0
+        for number, cells in rows:
             where = f"{self.path}, line {number}"
-            is_short = sum(map(bool, cells)) < top.width
-            if cells[0].startswith("#" if is_short else "# ") and not self.as_released:
+            if is_header and self._repeats(cells, top.cells, where):
                 continue
-            if is_header and self._repeats(cells, top.cells, column, where):
-                continue
+            if self._may_be_note((number, cells), top.width):
+                is_foreign = _is_foreign("".join(cells[place : place + 1]), letters)
+                if _is_note(cells, top.width, is_foreign, number > last, where):
+                    continue
             require(
                 len(cells) > max([place, *places]) and not any(cells[len(top.cells) :]),
                 f"{where}: {len(cells)} field(s), where the first row has {len(top.cells)}",
             )
             text = _checked(cells[place], f"{where}: {column!r}")
-            if len(cells) == 1 < top.width:
-                lone.append((where, text))
-            else:
-                letters.update(text)
+            require(
+                not (len(cells) == 1 < top.width and _is_foreign(text, letters)),
+                f"{where}: 1 field; if it is a note, put a # before it",
+            )
             yield number, text, [cells[x] for x in places]
-        for where, text in lone:
-            is_prose = " " in set(text) - letters or len(set(text) - letters) > len(set(text)) / 2
-            require(not is_prose, f"{where}: 1 field; if it is a note, put a # before it")
 
-    def _repeats(self, cells: list[str], names: list[str], column: str | None, where: str) -> bool:
+    def _may_be_note(self, row: Row, width: int) -> bool:
+        """By the line itself, since a # inside quotation marks is text."""
+        is_short = sum(map(bool, row[1])) < width
+        return self.lines[row[0] - 1].lstrip(" ").startswith("#" if is_short else "# ")
+
+    def _repeats(self, cells: list[str], names: list[str], where: str) -> bool:
         """As where files were joined."""
-        if self.as_released or len(names) > 1:
+        if len(names) > 1:
             return [*map(str.casefold, cells)] == [*map(str.casefold, names)]
         require(
             cells != names or self.header == "yes",
@@ -61,7 +65,7 @@ class Delimited:
 
     def _cells(self, start: int, delimiter: str) -> list[Row]:
         """Tabs need no quoting, so there it counts only if the whole file follows its rules."""
-        if delimiter != "\t" or self.as_released:
+        if delimiter != "\t":
             return self._parsed(start, delimiter, quotes=True)
         try:
             rows = self._parsed(start, delimiter, quotes=True)
@@ -77,7 +81,7 @@ class Delimited:
             (stray_spaces.sub("", line) + "\n" for line in self.lines[start:]),
             delimiter=delimiter,
             skipinitialspace=True,
-            strict=not self.as_released,
+            strict=True,
             quoting=csv.QUOTE_MINIMAL if quotes else csv.QUOTE_NONE,
         )
         rows, ended = [], 0
@@ -94,6 +98,24 @@ class Delimited:
                 )
             raise UserError(f"{self.path}, line {start + ended + 1}: {cause}") from None
         return rows
+
+
+def _is_foreign(text: str, letters: set[str]) -> bool:
+    """Whether it is unlike the sequences that are made of these letters."""
+    new = set(text) - letters
+    return not text or " " in new or len(new) > len(set(text)) / 2
+
+
+def _is_note(cells: list[str], width: int, is_foreign: bool, is_footer: bool, where: str) -> bool:
+    """Of a row that starts with #, as an id, a hashtag or a heading may too."""
+    filled, is_spaced = sum(map(bool, cells)), cells[0].startswith("# ")
+    if is_foreign or (is_footer and filled == 1 < width):
+        return True
+    require(
+        filled > 1 and not is_spaced,
+        f"{where} starts with # and may be a note or data: remove it, or quote its first cell",
+    )
+    return False
 
 
 def _checked(text: str, where: str) -> str:

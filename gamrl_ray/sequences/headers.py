@@ -105,12 +105,13 @@ def looks_like_a_table(lines: list[str]) -> bool:
 
 def find_top(lines: list[str], column: str | None, header: Header, path: Path) -> tuple[Top, bool]:
     """The table's first row, and whether it is a header."""
-    first = first_row(lines)
-    if first is not None and column is not None and (column.isdecimal() or header == "no"):
+    is_by_place = column is not None and (column.isdecimal() or header == "no")
+    if column and is_by_place and (first := first_row(lines)):
         return first, _has_header(first, column, header, path)
     naming = (x for x in _tops(lines) if column and column.casefold() in map(str.casefold, x.cells))
     if named := _likeliest(list(naming)):
         return named, True
+    first = first_row(lines)
     names = ", ".join(repr(cell[:40]) for cell in first.cells[:20]) if first else "none"
     problem = "is a table, so it needs --column" if column is None else f"has no column {column!r}"
     raise UserError(

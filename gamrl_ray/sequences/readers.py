@@ -10,6 +10,7 @@ from gamrl_ray.options import argument, option
 from gamrl_ray.sequences.bio import FASTA_COMMENTS, read_fasta, read_fastq, read_smiles
 from gamrl_ray.sequences.delimited import Delimited
 from gamrl_ray.sequences.headers import Header, looks_like_a_table
+from gamrl_ray.sequences.released import column_as_released
 from gamrl_ray.sequences.text import COMPRESSED, composed, from_one_line, read_lines
 
 Format = Literal["auto", "lines", "table", "fasta", "fastq", "smiles", "jsonl"]
@@ -69,8 +70,10 @@ def read_sequences(source: Source, keep_blank: bool = False, as_released: bool =
         kind in ("table", "jsonl") or source.column is None,
         f"--column does not go with --format {kind}",
     )
-    if kind == "table":
-        table = Delimited(path, lines, source.header, as_released)
+    if as_released and source.column:
+        texts = column_as_released(lines, source.column, path)
+    elif kind == "table":
+        table = Delimited(path, lines, source.header)
         texts = [text for _, text, _ in table.rows(source.column)]
     elif kind == "jsonl":
         texts = [_text_of(*each, source.column) for each in _json_lines(lines, path)]

@@ -208,12 +208,10 @@ class DataTask(MatchingTask, Source):
             ],
             comparison=[
                 Quantity("test CE", "ce_policy"),
-                *(
-                    *KL_COLUMNS,
-                    *moments,
-                    Quantity("copied from D", "copied"),
-                    Quantity("not in the file", "novel"),
-                ),
+                *KL_COLUMNS,
+                *moments,
+                Quantity("copied from D", "copied"),
+                Quantity("not in the file", "novel"),
             ],
             notes=["CE is in nats a token, the end token included, and KL in nats a sequence."],
         )

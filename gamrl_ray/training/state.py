@@ -84,7 +84,7 @@ class TrainState:
         self.optimiser.load(bundle)
         for name, state in tensors("generators").items():
             getattr(self, name).set_state(state)
-        if accepted := {k: v.to(self.policy.device) for k, v in tensors("accepted").items()}:
+        if accepted := tensors("accepted", self.policy.device):
             self.accepted = Batch.from_tensors(accepted)
         info, (version, words, gauss) = bundle.info, bundle.info["contexts"]
         self.context_generator.setstate((version, tuple(words), gauss))

@@ -2,7 +2,10 @@
 
 import inspect
 import pkgutil
+import re
+import sys
 from collections.abc import Callable
+from importlib.util import find_spec
 from typing import Any
 
 from gamrl_ray.errors import UserError, require
@@ -15,6 +18,12 @@ def import_function(name: str) -> Callable[..., Any]:
         raise UserError(f"cannot import {name}: {error}") from None
     require(callable(function), f"{name} is not a function or a class")
     return function
+
+
+def is_installed(name: str) -> bool:
+    """Whether the module of `module:name` is on the import path, found without importing it."""
+    top = re.split("[.:]", name)[0]
+    return top in sys.modules or (top.isidentifier() and find_spec(top) is not None)
 
 
 def import_class(name: str, base: type, what: str) -> Any:

@@ -161,6 +161,24 @@ LAB_FILES = {
     "numbers for names": ("a.csv", "0,1,2\n5,AC,GG\n6,CA,TT\n", {"column": "2"}, ["GG", "TT"]),
     "a short row": ("a.csv", "seq,note\nAC,x\nGT\nTG,y\n", {"column": "seq"}, ["AC", "GT", "TG"]),
     "a footer": ("a.csv", TABLE + "# made on Monday\n#end\n", {"column": "seq"}, VALUES),
+    "a note between rows": (
+        "a.csv",
+        "seq,n\nAC,1\n# batch 2, March\n#end,\nGT,2\n",
+        {"column": "seq"},
+        ["AC", "GT"],
+    ),
+    "ids with a #": (
+        "a.csv",
+        "id,seq,n\n#1,ACGT,1\n#2,GT,\n#3,TT,4\n",
+        {"column": "seq"},
+        ["ACGT", "GT", "TT"],
+    ),
+    "a quoted #": (
+        "a.csv",
+        'x,n\n"# a title",1\nall it,2\n',
+        {"column": "x"},
+        ["# a title", "all it"],
+    ),
     "JSON lines": ("a.jsonl", '{"text": "AC", "n": 1}\n{"text": "GT", "n": 2}\n', {}, ["AC", "GT"]),
     "and their key": ("a.json", '{"seq": "AC", "id": "a"}\n', {"column": "seq"}, ["AC"]),
     "prose": ("a.txt", "Well, yes\nNo, thanks\n", {}, ["Well, yes", "No, thanks"]),
@@ -172,6 +190,19 @@ LAB_FILES = {
 def test_a_labs_file_gives_its_sequences(read, case, saving):
     name, content, options, expected = LAB_FILES[case]
     assert read(name, SAVINGS[saving](content), **options) == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "expected"),
+    [
+        ("a.tsv", "id\ttext\n1\tsend audio, text, or video\n2\thi, you, all\n", ["you"]),
+        ("a.tsv", 'id\ttext\n1\t"Hi" she said\n', ["Hi she said"]),
+        ("a.csv", "text\nanna\nText\n# bob\n", ["anna", "# bob"]),
+    ],
+)
+def test_release_1s_misreadings_can_be_repeated(tmp_path, name, content, expected):
+    (path := tmp_path / name).write_text(content)
+    assert read_sequences(Source(path, "text"), as_released=True).texts == expected
 
 
 def test_blocks_of_gzip_are_read_whole(read):
@@ -187,6 +218,9 @@ def test_blocks_of_gzip_are_read_whole(read):
         ("a.csv", "name\nanna\nname\n", "name", "line 3 repeats the header"),
         ("a.csv", "seq,n\nAC,1\nTotal of one\n", "seq", "line 3: 1 field; if it is a note"),
         ("a.csv", 'id,x\n1,"Hi" she said\n', "x", "line 2: a quotation mark is out of place"),
+        ("a.csv", "x,n\n# a title,1\nall it tells,2\n", "x", "line 2 starts with # and may be"),
+        ("a.csv", "id,seq\n# 1,AC\n2,CA\n", "seq", "line 2 starts with # and may be"),
+        ("a.csv", "x,n\n#tag,\na tag,2\n", "x", "line 2 starts with # and may be"),
         ("a.csv", TABLE, "3", "columns go from 1 to 2"),
         ("a.fq", "@r\nACGT\n+\nII\n", None, "read 1"),
         ("a.jsonl", '{"a": "x", "b": "y"}\n', None, "give --column one of its keys"),

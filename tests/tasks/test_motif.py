@@ -1,6 +1,7 @@
 import json
 import math
 from dataclasses import replace
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -144,3 +145,28 @@ def test_a_run_that_diverges_is_recorded(gamrl, tmp_path):
     status, _, messages = gamrl("train", "motif", "--preset=smoke", "--lr=1e4", "--out", tmp_path)
     assert status == 1 and "diverged" in messages
     assert json.loads((tmp_path / "result.json").read_text())["status"] == "diverged"
+
+
+def test_only_new_folders_get_the_quicker_prior():
+    task, published = MotifTask(), MotifTask(prior_schedule="published")
+    assert task.id != published.id == "fa4982ebf47dfef3"  # release 1.0's
+    assert task.carrying_on(published.identity()).id == published.id
+    assert task.carrying_on(task.identity()).id == task.id
+
+
+@pytest.mark.parametrize(
+    ("size", "schedule", "expected"),
+    [(4999, "auto", "fit_as_published"), (5000, "auto", "fit_to_convergence")]
+    + [(5000, "published", "fit_as_published")],
+)
+def test_the_size_picks_the_priors_schedule(monkeypatch, size, schedule, expected):
+    for name in ("fit_as_published", "fit_to_convergence"):
+        monkeypatch.setattr(f"gamrl_ray.tasks.motif.task.{name}", Mock(side_effect=KeyError(name)))
+    with pytest.raises(KeyError, match=expected):
+        MotifTask(prior_schedule=schedule, **SHORT).prepare(Replicate(size, 0, "10110"), CPU)
+
+
+@pytest.mark.parametrize(("kl", "updates"), [(3, 1400), (0.0625, 700), (0.02, 400), (-0.001, 400)])
+def test_a_twist_of_a_near_prior_gets_fewer_updates(kl, updates):
+    assert MotifTask(policy="twisted").schedule().for_distance(kl).max_updates == updates
+    assert MotifTask().schedule().for_distance(kl) == MotifTask().schedule()

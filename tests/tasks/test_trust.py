@@ -78,10 +78,11 @@ def test_the_users_own_or_trusted_code_runs_and_is_named(gamrl, naming, spec, fl
     assert status == 0 and len(output.splitlines()) == 10 and spec in messages
 
 
-def test_standing_inside_a_run_imports_none_of_its_files(naming):
+@pytest.mark.parametrize("flags", [[], ["--canonical", "builtins:str"]])
+def test_standing_inside_a_run_imports_none_of_its_files(naming, flags):
     run = naming("shipped:feature")
     (run / "dill.py").write_text(CODE)  # PyTorch imports this, if it finds it
-    command = [sys.executable, "-P", "-m", "gamrl_ray", "sample", ".", "--beta=2"]
+    command = [sys.executable, "-P", "-m", "gamrl_ray", "sample", ".", "--beta=2", *flags]
     result = subprocess.run(command, cwd=run, capture_output=True, text=True)
     assert result.returncode == 2 and "--trust shipped" in result.stderr
     assert not list(run.glob("*.imported"))

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from gamrl_ray.errors import require
+from gamrl_ray.models.pretrained.onednn import faster_products
 from gamrl_ray.models.pretrained.snapshots import Snapshot
 
 TEXTS_AT_ONCE = 64
@@ -29,9 +30,12 @@ class Label:
     @torch.no_grad()
     def is_top_for(self, texts: Sequence[str], device: torch.device) -> list[float]:
         tokenizer, model = _loaded(self.snapshot, device)
-        size, flags = TEXTS_AT_ONCE if tokenizer.pad_token else 1, []
+        size, flags = TEXTS_AT_ONCE if tokenizer.pad_token else 1, {}
+        by_length = sorted(texts, key=len)  # for less padding
         for start in range(0, len(texts), size):
-            part = list(texts[start : start + size])
+            part = by_length[start : start + size]
             inputs = tokenizer(part, padding=size > 1, truncation=True, return_tensors="pt")
-            flags += (model(**inputs.to(device)).logits.argmax(1) == self.number).double().tolist()
-        return flags
+            with faster_products(device):
+                tops = model(**inputs.to(device)).logits.argmax(1)
+            flags |= dict(zip(part, (tops == self.number).double().tolist(), strict=True))
+        return [flags[text] for text in texts]

@@ -5,7 +5,6 @@ A token is drawn in two steps: its class, which a twist may favour, and then a t
 
 import copy
 import math
-from abc import abstractmethod
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -84,8 +83,8 @@ class LmPolicy(Policy):
     def remember(self, batch: Batch, packed: Tensor, log_probs: Tensor) -> None:
         """Told of the network's own trace `[sequence, step, ...]` of each sample."""
 
-    @abstractmethod
-    def _log_prob(self, batch: Batch) -> Tensor: ...
+    def _log_prob(self, batch: Batch) -> Tensor:
+        return self.score(batch).tokens.double().sum(0)
 
     @torch.no_grad()
     def log_prob(self, batch: Batch, batching: Batching | None = None) -> Tensor:

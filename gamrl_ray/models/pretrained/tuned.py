@@ -66,9 +66,6 @@ class LmTuned(LmPolicy):
     def score(self, batch: Batch) -> LmTunedScores:
         return LmTunedScores(self, self.in_context(batch))
 
-    def _log_prob(self, batch: Batch) -> Tensor:
-        return self.score(batch).tokens.double().sum(0)
-
 
 def _with_adapters(base: Causal, rank: int, seed: int) -> Causal:
     peft = library("peft")

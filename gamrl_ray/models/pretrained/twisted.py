@@ -120,6 +120,3 @@ class LmTwisted(LmPolicy, Twist):
 
     def score(self, batch: Batch) -> LmTwistScores:
         return LmTwistScores(self, self.in_context(batch))
-
-    def _log_prob(self, batch: Batch) -> Tensor:
-        return self.score(batch).tokens.double().sum(0)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from typing_extensions import TypedDict
 
+from gamrl_ray.checkpoints import tensors_in
 from gamrl_ray.energy.gam import Gam
 from gamrl_ray.errors import require
 from gamrl_ray.evaluation.description import GamDescription
@@ -78,7 +79,7 @@ class Steered:
         self._inputs = HeadInputs.of(self.prior, own["mean"], own["deviation"])
 
     def _tensors(self, group: str) -> dict[str, Tensor]:
-        return {k: torch.tensor(v, device=self.device) for k, v in self.bundle.group(group).items()}
+        return tensors_in(self.bundle, group, self.device)
 
     def prompts(self, texts: list[str]) -> Batch:
         return self.tokenizer.prompts(texts, self.info["chat"], self.info["length"]).to(self.device)

@@ -275,9 +275,8 @@ class LmTask(LmOptions):
         texts = self.tokenizer.decode(seen.own)
         metrics = seen.metrics | diversity(texts) | word_positions(steered, seen)
         for name, value in unseen[0].metrics.items() if unseen else ():
-            metrics["_unseen".join([name.partition(":")[0], "".join(name.partition(":")[1:])])] = (
-                value
-            )
+            figure, colon, spec = name.partition(":")
+            metrics[f"{figure}_unseen{colon}{spec}"] = value
         # The targets are means over all of training's prompts, and a few may differ from that.
         is_whole = len(steered.info["prompts"]) <= ASSESSED_PROMPTS
         targets = steered.info["targets"] if is_whole else {}
