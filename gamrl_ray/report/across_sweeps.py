@@ -6,7 +6,14 @@ from gamrl_ray.errors import require
 from gamrl_ray.report.glossary import bounds_of, described, difference_bounds
 from gamrl_ray.report.result_tables import Results, column_name
 from gamrl_ray.report.search_tables import partial_mark
-from gamrl_ray.report.statistics import Estimate, Values, differences, estimate
+from gamrl_ray.report.statistics import (
+    DAGGER,
+    Estimate,
+    Values,
+    differences,
+    estimate,
+    paired_tests,
+)
 from gamrl_ray.report.table import Table, Value
 from gamrl_ray.results.layout import Quantity
 from gamrl_ray.results.plan import Cell
@@ -31,35 +38,31 @@ def compare_sweeps(rankings: dict[str, Ranking]) -> Table:
     shared = [
         x for x in first.quantities() if all(x in each.layout.league for each in sweeps.values())
     ]
-    compared, rows = shared[: first.layout.compared], list[list[Value]]()
+    compared, starts = shared[: first.layout.compared], dict[tuple[str, Cell], list[Value]]()
+    pairs, found = {}, {}
     for name, results in sweeps.items():
         for cell in results.plan.budgets:
             own = {each: _by_seed(results, cell, each) for each in shared}
-            row: list[Value] = [name, cell.size, cell.algorithm]
-            row += [
-                estimate(y, [""], results.plan.eval_seeds, bounds_of(x)) for x, y in own.items()
-            ]
+            seeds = results.plan.eval_seeds
+            means = [estimate(y, [""], seeds, bounds_of(x)) for x, y in own.items()]
             rivals = [x for x in (cell, Cell(cell.size, first.layout.baseline)) if x in first.runs]
-            if results is first or not rivals:
-                rows.append([*row, None, *[Estimate(None)] * len(compared)])
-                continue
-            pairs = {x: differences(own[x], _by_seed(first, rivals[0], x)) for x in compared}
-            rows.append(
-                [
-                    *row,
-                    rivals[0].algorithm,
-                    *(
-                        estimate(y, [""], results.plan.eval_seeds, difference_bounds(x))
-                        for x, y in pairs.items()
-                    ),
-                ]
-            )
+            against = rivals[0].algorithm if rivals and results is not first else None
+            starts[name, cell] = [name, cell.size, cell.algorithm, *means, against]
+            for each in compared if against else ():
+                paired = differences(own[each], _by_seed(first, rivals[0], each))
+                pairs[name, cell, each] = paired
+                found[name, cell, each] = estimate(paired, [""], seeds, difference_bounds(each))
+    tested = paired_tests(pairs, found, [""])
+    rows = [
+        [*start, *(tested.get((*key, each), Estimate(None)) for each in compared)]
+        for key, start in starts.items()
+    ]
     columns = {"sweep": "sweep", "size": first.layout.size_label, "algorithm": "algorithm"}
     columns |= {column_name(each): each.label for each in shared} | {"against": "against"}
     columns |= {f"{column_name(each)}_less_first": f"Δ {each.label}" for each in compared}
     note = (
         "Means over evaluation seeds, with 95% Student-t intervals. Δ is the difference from the "
-        f"named algorithm in {first_name}, paired on the seeds that both have."
+        f"named algorithm in {first_name}, paired on the seeds that both have, and {DAGGER}"
     )
     terms = [text for each in shared for text in described(each, first.layout)]
     return Table(

@@ -13,14 +13,13 @@ from gamrl_ray.report.glossary import (
 )
 from gamrl_ray.report.statistics import (
     ANY,
-    SIGNIFICANCE,
+    DAGGER,
     Bounds,
     Estimate,
     Values,
     differences,
     estimate,
-    holm,
-    p_value,
+    paired_tests,
     ratios,
     values_of,
 )
@@ -170,16 +169,13 @@ class Results:
     @cached_property
     def differences(self) -> dict[tuple[Cell, Quantity], Estimate]:
         """From the baseline, with p-values that are corrected for how many of these there are."""
-        baseline, found, plain = self.layout.baseline, {}, {}
+        baseline, pairs = self.layout.baseline, {}
         for cell in self.plan.budgets if baseline in self.plan.algorithms else ():
             for each in self.quantities()[: self.layout.compared] * (cell.algorithm != baseline):
                 own, rival = (self.values(cell.size, x, each) for x in (cell.algorithm, baseline))
-                paired = differences(own, rival)
-                found[cell, each] = self.estimate(paired, difference_bounds(each))
-                if (p := p_value(paired, self.plan.variants)) is not None:
-                    plain[cell, each] = p
-        corrected = dict(zip(plain, holm(list(plain.values())), strict=True))
-        return {key: replace(x, p=corrected.get(key)) for key, x in found.items()}
+                pairs[cell, each] = differences(own, rival)
+        found = {key: self.estimate(x, difference_bounds(key[1])) for key, x in pairs.items()}
+        return paired_tests(pairs, found, self.plan.variants)
 
     def _with_best(self, estimates: dict[str, Estimate], metric: str) -> dict[str, Estimate]:
         """Of those that are an algorithm's."""
@@ -219,10 +215,7 @@ class Results:
         budgets = " to ".join(map(str, sorted({f(plan.budgets.values()) for f in (min, max)})))
         note = f"{self.method} Each cell had {budgets} trial(s)."
         if compared:
-            note += (
-                f" Δ is the difference from {baseline}, seed by seed, and † marks what survives "
-                f"Holm's correction for all of them, at {SIGNIFICANCE:.0%}."
-            )
+            note += f" Δ is the difference from {baseline}, seed by seed, and {DAGGER}"
         notes = [note] + ([] if self.layout.ratios else self.layout.notes)
         terms = [text for each in quantities for text in described(each, self.layout)]
         title = "Comparison of algorithms"

@@ -2,9 +2,10 @@
 
 import functools
 import math
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 from statistics import fmean, stdev
+from typing import TypeVar
 
 from scipy.special import stdtr, stdtrit
 
@@ -14,7 +15,9 @@ from gamrl_ray.results.records import Record
 # By seed and variant. None is a value that is undefined, such as a ratio over 0.
 Values = dict[tuple[int, str], float | None]
 Bounds = tuple[float, float]
+Key = TypeVar("Key")
 ANY, SIGNIFICANCE = (-math.inf, math.inf), 0.05
+DAGGER = f"† marks what survives Holm's correction for all of them, at {SIGNIFICANCE:.0%}."
 
 
 @dataclass(frozen=True)
@@ -108,6 +111,15 @@ def p_value(values: Values, variants: list[str]) -> float | None:
     if not error:
         return float(not fmean(by_seed))
     return float(2 * stdtr(len(by_seed) - 1, -abs(fmean(by_seed)) / error))
+
+
+def paired_tests(
+    pairs: Mapping[Key, Values], estimates: Mapping[Key, Estimate], variants: list[str]
+) -> dict[Key, Estimate]:
+    """The estimates of these differences, with p-values that are corrected for their number."""
+    plain = {key: p for key, x in pairs.items() if (p := p_value(x, variants)) is not None}
+    corrected = dict(zip(plain, holm(list(plain.values())), strict=True))
+    return {key: replace(x, p=corrected.get(key)) for key, x in estimates.items()}
 
 
 def holm(p_values: list[float]) -> list[float]:

@@ -5,6 +5,7 @@ import math
 from collections import Counter
 
 import pytest
+from scipy.stats import ttest_1samp
 
 from gamrl_ray import EnergyTask, LogRange, MotifTask, UserError
 from gamrl_ray.options import Choice, Range
@@ -235,3 +236,16 @@ def test_sweeps_are_compared_on_the_seeds_that_they_share(tmp_path, gamrl):
         math.log(0.02 / 0.007) ** 2 * sum(bases) / 3
     )
     assert row["loss_less_first_seeds"] == "3"
+
+
+def test_differences_between_sweeps_are_corrected_for_their_number(tmp_path, gamrl):
+    for name, lr in {"a": 0.007, "b": 0.02, "c": 0.03}.items():
+        sweep_without_ray(ToyTask(), tmp_path / name, sizes=[1], eval_seeds=3, fix=[f"lr={lr}"])
+    gamrl("tables", *(tmp_path / name for name in "abc"))
+    bases = [x.metrics["base"] for x in SweepFolder(tmp_path / "a").ranking(print).runs()[1:]]
+    # Each difference is a multiple of the seeds' bases, so both have this p-value.
+    plain = ttest_1samp(bases, 0).pvalue
+    found = [
+        float(x["loss_less_first_p_holm"]) for x in rows(tmp_path / "a/comparison/sweeps.csv")[1:]
+    ]
+    assert found == pytest.approx([2 * plain] * 2)
