@@ -8,7 +8,7 @@ import torch
 
 NAMES = (
     *("sampling", "scaling", "convergence", "overhead", "slots", "samplers", "memory"),
-    *("twists", "correcting", "tfbind8", "generating", "steering"),
+    *("twists", "correcting", "tfbind8", "generating", "steering", "comparison"),
 )
 
 if unknown := set(sys.argv[1:]) - set(NAMES):

@@ -12,6 +12,7 @@ from gamrl_ray import LmTask, Run, load_run, train
 from gamrl_ray.seeding import stream
 
 MODEL, LENGTH, SECONDS, REJECTION_DRAWS = "distilbert/distilgpt2", 16, 900, 500
+BETA, KEPT = 3, 300
 SENTIMENT = "classifier:distilbert/distilbert-base-uncased-finetuned-sst-2-english:POSITIVE"
 # Each goal, with its sizes for a twist and for LoRA.
 GOALS = {
@@ -19,7 +20,7 @@ GOALS = {
     "she": ({"moment": "word:she=0.5"}, 12_000, 2500),
     "positive": ({"moment": f"{SENTIMENT}=0.9"}, 10_000, 2500),
 }
-SHOWN = ("kl", "ess", "log_z", "moment_", "position_", "last_", "distinct_2", "self_bleu")
+SHOWN = ("kl", "tvd", "ess", "log_z", "moment_", "position_", "last_", "distinct_2", "self_bleu")
 
 
 def trained(label: str, task: LmTask, size: int, algorithm: str) -> Run:
@@ -47,6 +48,13 @@ def rejection(run: Run) -> None:
     show("plain rejection", f"accepts {rate:.2g}: {rate * draws:,.0f} of {draws:,.0f} draws")
 
 
+def corrected(run: Run) -> None:
+    kept, gam = run.quasi_rejection(KEPT, BETA), run.stored.energy(None)
+    share = gam.features[0].measure(kept.batch).double().mean()
+    figures = f"total variation {kept.total_variation:.2f}, feature {share:.2f}"
+    show(f"the twist with β = {BETA}", f"accepts {kept.acceptance:.2f}: {figures}")
+
+
 def genlm() -> None:
     found = run_peer("genlm-control==0.4.1", "genlm_peer.py", MODEL, "amazing", LENGTH, SECONDS)
     log_weights, is_last = torch.tensor(found).T
@@ -60,7 +68,9 @@ def main() -> None:
     for name in os.environ.get("GOALS", " ".join(GOALS)).split():
         goal, twisted_size, lora_size = GOALS[name]
         twist = LmTask(MODEL, LENGTH, precision="bfloat16", **goal)
-        rejection(trained(f"{name}-twisted", twist, twisted_size, "dpg_baseline"))
+        rejection(run := trained(f"{name}-twisted", twist, twisted_size, "dpg_baseline"))
+        if "moment" in goal:
+            corrected(run)
         trained(f"{name}-lora", LmTask(MODEL, LENGTH, policy="lora", **goal), lora_size, "dpg_off")
         if name == "amazing":
             genlm()

@@ -156,8 +156,11 @@ def test_only_new_folders_get_the_quicker_prior():
 
 @pytest.mark.parametrize(
     ("size", "schedule", "expected"),
-    [(4999, "auto", "fit_as_published"), (5000, "auto", "fit_to_convergence")]
-    + [(5000, "published", "fit_as_published")],
+    [
+        (4999, "auto", "fit_as_published"),
+        (5000, "auto", "fit_to_convergence"),
+        (5000, "published", "fit_as_published"),
+    ],
 )
 def test_the_size_picks_the_priors_schedule(monkeypatch, size, schedule, expected):
     for name in ("fit_as_published", "fit_to_convergence"):

@@ -30,7 +30,7 @@ class Label:
     @torch.no_grad()
     def is_top_for(self, texts: Sequence[str], device: torch.device) -> list[float]:
         tokenizer, model = _loaded(self.snapshot, device)
-        size, flags = TEXTS_AT_ONCE if tokenizer.pad_token else 1, {}
+        size, flags = TEXTS_AT_ONCE if tokenizer.pad_token else 1, dict[str, float]()
         by_length = sorted(texts, key=len)  # for less padding
         for start in range(0, len(texts), size):
             part = by_length[start : start + size]
