@@ -10,14 +10,14 @@ from gamrl_ray import MotifTask, TableTask, UserError, run_sweep
 from gamrl_ray.report.statistics import Values, differences, estimate, paired_tests
 from gamrl_ray.tasks.matching.task import MatchingTask
 
-TRIALS, SEEDS, UPDATES, BASELINE = 12, 8, 500, "dpg_off"
+TRIALS, SEEDS, UPDATES, BASELINE = 12, 8, 400, "dpg_off"
 OUT = FIGURES / "comparison"
 # A problem, a kind of policy and an algorithm.
 Entry = tuple[str, str, str]
 
 
 def problems() -> Iterator[tuple[str, MatchingTask, int]]:
-    yield "motif", MotifTask(max_updates=UPDATES), 500
+    yield "motif", MotifTask(motif="10001011", length=16, max_updates=UPDATES, target_ess=600), 500
     if scores := given_file("SIX6"):
         OUT.mkdir(parents=True, exist_ok=True)
         write_rewards(scores, path := OUT / "rewards.csv")
