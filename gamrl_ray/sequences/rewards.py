@@ -12,6 +12,7 @@ from gamrl_ray.sequences.text import read_lines
 
 MAX_ROWS = 1_500_000
 MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-"}
+SUMMARY = re.compile(r"(grand )?totals?:?|sum:?|mean:?|average:?", re.IGNORECASE)
 
 
 def read_log_rewards(
@@ -28,8 +29,18 @@ def read_log_rewards(
     require(len(lines) <= MAX_ROWS + 1, f"{path} is past the limit of {MAX_ROWS:,} rows")
     require(column != reward, f"{column!r} cannot hold both the sequences and their rewards")
     found: dict[str, tuple[float, int]] = {}
-    for number, text, (cell,) in Delimited(path, lines, header).rows(column, reward):
+    total = 0.0
+    rows = Delimited(path, lines, header).rows(column, reward)
+    for above, (number, text, (cell,)) in enumerate(rows):
         value = _log_reward(cell, is_log, f"{path}, line {number}: {reward!r}")
+        if above > 1 and SUMMARY.fullmatch(text):
+            # "mean" is also a word and a peptide, so the value has to fit too.
+            require(
+                not any(math.isclose(float(cell), x, rel_tol=0.01) for x in (total, total / above)),
+                f"{path}, line {number}: {text!r} sums up the rows above it; remove it, "
+                "or if it is a sequence move it to the top",
+            )
+        total += float(cell)
         first, line = found.setdefault(spelling(text), (value, number))
         if first != value:
             raise UserError(

@@ -77,6 +77,11 @@ def test_a_table_as_people_save_it_is_the_same_task(content, tmp_path):
     assert TableTask(tmp_path / "saved.csv", "seq", "y").id == clean.id
 
 
+def test_a_sequence_may_be_spelled_like_a_summary_row(tmp_path):
+    task = task_of({"AC": 1, "AG": 2, "MEAN": 4}, tmp_path)
+    assert train(task, max_updates=1).metrics["log_z"] == pytest.approx(math.log(7))
+
+
 def test_log_rewards_are_the_same_task_and_may_be_huge(tmp_path):
     logs = task_of({"a": math.log(2), "b": "-inf"}, tmp_path)
     assert replace(logs, reward=None, log_reward="y").id == task_of({"a": 2, "b": 0}, tmp_path).id
@@ -96,6 +101,8 @@ def test_log_rewards_are_the_same_task_and_may_be_huge(tmp_path):
         ("a,high", "", "not a number"),
         ("a,1\nb,2\na,3", "", "lines 2 and 4: 'a' has two different rewards"),
         ("a b,1\na  b,3", "--tokens words", "two different rewards"),
+        ("a,1\nb,2.504\nTotal,3.5", "", "line 4: 'Total' sums up the rows above it"),
+        ("a,1\nb,2\nmean,1.5", "", "line 4: 'mean' sums up"),
         ("a,0", "", "every reward is 0"),
         ("", "", "has no sequences"),
         ("a,1", "--reward z", "no column 'z'; the columns are 'seq', 'y'"),
