@@ -1,4 +1,4 @@
-"""Every algorithm, tuned alike, as a copy and as a twist. Takes about two hours of one core."""
+"""Every algorithm, tuned alike, as a copy and as a twist. Takes about an hour of one core."""
 
 from collections.abc import Iterator
 from contextlib import suppress
