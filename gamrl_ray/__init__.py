@@ -17,7 +17,8 @@ if TYPE_CHECKING:
     from gamrl_ray.models.sampler import Sampler
     from gamrl_ray.options import Choice, LogRange, Range, Tunable, option
     from gamrl_ray.results.layout import Layout, Panel, Quantity
-    from gamrl_ray.runs.trained import Run, load_run, train
+    from gamrl_ray.runs.loading import load_run
+    from gamrl_ray.runs.trained import Run, train
     from gamrl_ray.sequences.batch import Batch
     from gamrl_ray.sequences.vocabulary import Vocabulary
     from gamrl_ray.storage import Bundle
@@ -69,7 +70,7 @@ _MODULES = {
     "Vocabulary": "sequences.vocabulary",
     "batched": "features.calls",
     "check": "contracts",
-    "load_run": "runs.trained",
+    "load_run": "runs.loading",
     "option": "options",
     "run_sweep": "sweep.driver",
     "train": "runs.trained",

@@ -10,7 +10,8 @@ from typing import get_args
 from gamrl_ray.cli.main import find_modules_here
 from gamrl_ray.cli.parsing import Parser, add_options, given
 from gamrl_ray.console import say
-from gamrl_ray.runs.trained import Run, load_run
+from gamrl_ray.runs.loading import load_run
+from gamrl_ray.runs.trained import Run
 from gamrl_ray.sequences.readers import Source, read_generations, read_sequences
 from gamrl_ray.sequences.text import read_lines
 from gamrl_ray.sequences.vocabulary import Unit, tokenise

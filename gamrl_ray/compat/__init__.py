@@ -25,7 +25,7 @@ MOVED = {
     "tasks.motif": "tasks.motif.task",
     "tasks.running": "runs.executing",
     "tasks.stored_energy": "evaluation.stored",
-    "trained": "runs.trained",
+    "trained": "runs.trained runs.loading",
 }
 RENAMED = {"Study": "Evaluation", "Descent": "Optimiser"}
 

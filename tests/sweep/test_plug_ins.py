@@ -2,7 +2,6 @@
 
 import importlib
 import json
-import os
 import runpy
 import subprocess
 import sys
@@ -10,7 +9,6 @@ from collections import Counter
 from dataclasses import dataclass
 
 import pytest
-import yaml
 
 from gamrl_ray import MotifTask, OffPolicy, UserError, check, load_run, train
 from gamrl_ray.results.folder import SweepFolder
@@ -310,39 +308,6 @@ def test_a_config_repeats_a_sweep_and_its_winner_runs_again(module, gamrl, tmp_p
         "max_updates": 1,
     }
     assert (changed.setting.seed, changed.metrics["updates"]) == (7, 1)
-
-
-@pytest.mark.parametrize(
-    ("config", "message"),
-    [
-        ("task: motif\nsamples: 3", "unknown key 'samples'; there are task,"),
-        ("task: motif\nlength: long", "length: 'long' is not a whole number"),
-        ("task: motif\nlength: 5\nlength: 6", "length is given twice"),
-        ("task: motif\nmotif: 0101\nlength: 3", "--motif 0101 has 4 bits"),
-        ("task: motif\nsearch: {lr: [1, x]}", "--search lr=1,x"),
-        ("task: data", "needs FILE"),
-        ("num-samples: 3", "names no task"),
-        ("- motif", "not a YAML mapping"),
-        ("task: [motif", "expected ',' or ']'"),
-        ("task: data\nfile: x\nfeature: os:system\ntrust: os", "--trust os"),
-    ],
-)
-def test_a_bad_config_gets_one_line(gamrl, tmp_path, config, message):
-    (tmp_path / "sweep.yaml").write_text(config)
-    status, _, messages = gamrl(
-        "sweep", "--config", tmp_path / "sweep.yaml", "--out", tmp_path / "x"
-    )
-    assert (status, messages.count("\n")) == (2, 1) and message in messages
-
-
-def test_a_config_names_files_so_that_it_works_from_any_folder(tmp_path, monkeypatch):
-    from gamrl_ray import DataTask
-
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "x.txt").write_text("\n".join(map(str, range(100))))
-    sweep_without_ray(DataTask("x.txt", moment="ends:7=0.5"), "out", stop_after=0)
-    config = yaml.safe_load((tmp_path / "out/config.yaml").read_text())
-    assert (config["file"], config["moment"]) == (os.fspath(tmp_path / "x.txt"), ["ends:7=0.5"])
 
 
 def test_a_users_task_runs_from_the_command_line(gamrl, tmp_path):

@@ -1,0 +1,72 @@
+"""Finding a stored run, alone or as a sweep's winner, and opening it."""
+
+from collections.abc import Collection
+from pathlib import Path
+
+from gamrl_ray.errors import require
+from gamrl_ray.evaluation.description import Description
+from gamrl_ray.models.network import Network
+from gamrl_ray.models.networks import register_network
+from gamrl_ray.results.folder import SweepFolder
+from gamrl_ray.results.mirror import folder_at
+from gamrl_ray.results.records import Record
+from gamrl_ray.runs.executing import MODEL, RESULT
+from gamrl_ray.runs.trained import Run
+from gamrl_ray.storage import Bundle, validated
+from gamrl_ray.user_code.trust import Trust
+
+
+def load_run(
+    path: str | Path,
+    size: int | None = None,
+    algorithm: str | None = None,
+    variant: str | None = None,
+    device: str = "auto",
+    trust: Collection[str] = (),
+    network: type[Network] | None = None,
+    model_cache: str | Path | None = None,
+) -> Run:
+    """A run that `train` wrote, or a sweep's winner on its first evaluation seed.
+
+    A sweep's default is its largest size, and there the algorithm that the search scored best.
+    `trust` names modules whose code the run may call, though they are not plainly your own.
+    `network` is the run's class, if only a script or a notebook defines it.
+    """
+    folder = folder_at(path)
+    path = folder.path
+    if folder.plan_path.exists():
+        record = _winning_run(folder, size, algorithm, variant)
+        model = folder.model_path(record.run_id)
+    else:
+        require(Path(path, RESULT).is_file(), f"{path} holds neither a run nor a sweep")
+        record, model = Record.read(Path(path, RESULT)), Path(path, MODEL)
+        setting = record.setting
+        asked = [(size, setting.size), (algorithm, setting.algorithm), (variant, setting.variant)]
+        for wanted, found in asked:
+            require(wanted in (None, found), f"{path} holds one run, with {found} and not {wanted}")
+    if record.status != "ok":
+        return Run(record, None, device)
+    require(model.is_file(), f"{model} is missing")
+    if network is not None:
+        register_network(network)
+    bundle = Bundle.read(model)
+    if bundle.info.get("kind") == "sequences":
+        validated(Description, bundle.info, model)
+    return Run(record, bundle, device, Trust(path, trust), model_cache)
+
+
+def _winning_run(
+    folder: SweepFolder, size: int | None, algorithm: str | None, variant: str | None
+) -> Record:
+    ranking = folder.ranking(lambda message: None)
+    candidates = [
+        (-cell.size, ranking.sign * winner.score, run.setting.seed, run)
+        for cell in ranking.plan.budgets
+        if size in (None, cell.size) and algorithm in (None, cell.algorithm)
+        if (winner := ranking.winner(cell))
+        for run in ranking.evaluation_runs(cell)
+        if run.status == "ok" and variant in (None, run.setting.variant)
+    ]
+    cells = ", ".join(map(str, ranking.plan.budgets))
+    require(candidates, f"{folder.path} has no such evaluated winner; its cells are {cells}")
+    return min(candidates, key=lambda candidate: candidate[:3])[3]
