@@ -15,7 +15,7 @@ install: .venv/installed
 
 .venv/installed-dev: .venv/installed
 	$(PIP) --editable '.[dev]'
-	touch $@
+	touch $@ .venv/installed-lm
 
 demo: .venv/installed
 	$(BIN)/python sweeps/motif_sweep.py --sizes 500 --num-samples 6 --eval-seeds 3 --out results/demo
@@ -33,8 +33,12 @@ test: .venv/installed-dev .venv/models
 	$(BIN)/mypy
 	$(BIN)/pytest --quiet --numprocesses 2 --dist loadgroup
 
-# Installs nothing, so that it also runs on a GPU machine that has PyTorch and no Ray.
-test-gpu:
+.venv/installed-lm: .venv/installed
+	$(PIP) --editable '.[lm]'
+	touch $@
+
+# Without a .venv it installs nothing, so it also runs on a GPU machine that has no Ray.
+test-gpu: $(if $(wildcard .venv/installed),.venv/installed-lm)
 	$(if $(wildcard .venv/installed),$(BIN)/python,$(PYTHON)) -m tests.gpu
 
 # Needs root on Linux, to make network namespaces.

@@ -50,7 +50,7 @@ rsync_exclude: ["**/__pycache__"]
 
 setup_commands:
   - sudo apt-get update -qq && sudo apt-get -o DPkg::Lock::Timeout=600 install -y -qq python3-venv tmux
-  - bash ~/gamrl-ray/clusters/install.sh '.[aws]'
+  - bash ~/gamrl-ray/clusters/install.sh '.[aws,lm]'
 head_setup_commands: []
 
 # `ray up` puts its token on every node.

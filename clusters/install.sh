@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs the project on a node, at pinned versions. The argument is `.` or `.[aws]`.
+# Installs the project on a node, at pinned versions. The argument names its extras, as in `.[aws,lm]`.
 set -euo pipefail
 cd ~/gamrl-ray
 test -x .venv/bin/python || python3 -m venv .venv

@@ -23,8 +23,7 @@ file_mounts:
 rsync_exclude: ["**/__pycache__"]
 
 setup_commands:
-  - bash ~/gamrl-ray/clusters/install.sh .
-
+  - bash ~/gamrl-ray/clusters/install.sh '.[lm]'
 head_start_ray_commands:
   - ray stop
   - >-

@@ -6,8 +6,6 @@ These names are the public API. Each is imported on first use, so that the comma
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from gamrl_ray import compat
-
 if TYPE_CHECKING:
     from gamrl_ray.contracts import check
     from gamrl_ray.errors import UserError
@@ -29,6 +27,7 @@ if TYPE_CHECKING:
     from gamrl_ray.tasks.custom import EnergyTask
     from gamrl_ray.tasks.data import DataTask
     from gamrl_ray.tasks.lm.task import LmTask
+    from gamrl_ray.tasks.matching.task import MatchingTask
     from gamrl_ray.tasks.mdp.task import MdpTask
     from gamrl_ray.tasks.motif.task import MotifTask
     from gamrl_ray.tasks.table import TableTask
@@ -48,6 +47,7 @@ _MODULES = {
     "LmTask": "tasks.lm.task",
     "LogRange": "options",
     "LossState": "training.loss",
+    "MatchingTask": "tasks.matching.task",
     "MdpTask": "tasks.mdp.task",
     "Minibatch": "training.loss",
     "MotifTask": "tasks.motif.task",
@@ -86,6 +86,7 @@ __all__ = [
     "LmTask",
     "LogRange",
     "LossState",
+    "MatchingTask",
     "MdpTask",
     "Minibatch",
     "MotifTask",
@@ -113,8 +114,6 @@ __all__ = [
     "run_sweep",
     "train",
 ]
-
-compat.install()
 
 
 def __getattr__(name: str) -> object:

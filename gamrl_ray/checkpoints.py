@@ -1,8 +1,6 @@
 """Checkpoints: slow loops offer their state, and whoever runs the job decides where it goes."""
 
-import json
 import time
-import zlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -37,7 +35,6 @@ class Checkpoints:
         for name, make in self._states.items():
             whole.info[name] = (state := make()).info
             whole.arrays |= {f"{name}/{key}": array for key, array in state.arrays.items()}
-        whole.info["checksum"] = _checksum(whole)
         self.save(whole)
         self._saved, size = time.monotonic(), sum(x.nbytes for x in whole.arrays.values())
         self._cost = self._saved - started + size / BYTES_A_SECOND
@@ -88,25 +85,15 @@ def begin_loop(parameters: list[Tensor]) -> Loop:
     return Loop(job, f"loop {job._loops} on {parameters[0].device.type}", size)
 
 
-def _checksum(bundle: Bundle) -> int:
-    info = {name: each for name, each in bundle.info.items() if name != "checksum"}
-    total = zlib.crc32(json.dumps(info).encode())
-    for name in sorted(bundle.arrays):
-        total = zlib.crc32(bundle.arrays[name].tobytes(), total)
-    return total
-
-
 def read_checkpoint(path: Path, say: Callable[[str], None]) -> Bundle | None:
     if not path.exists():
         return None
     try:
-        if (bundle := Bundle.read(path)).info.get("checksum") == _checksum(bundle):
-            return bundle
+        return Bundle.read(path)
     except UserError:
-        pass
-    say(f"warning: {path} is damaged, so that work starts again")
-    path.unlink()
-    return None
+        say(f"warning: {path} is damaged, so that work starts again")
+        path.unlink()
+        return None
 
 
 def add_tensors(bundle: Bundle, group: str, tensors: Mapping[str, Tensor]) -> None:

@@ -9,6 +9,10 @@ class DamagedFileError(UserError):
     """A stored file that was cut short or overwritten."""
 
 
+class OutOfMemoryError(UserError):
+    """Of the machine or the GPU."""
+
+
 class DivergedError(ArithmeticError):
     """Training reached a loss or a parameter that is not finite."""
 

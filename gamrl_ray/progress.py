@@ -41,6 +41,12 @@ def stage(name: str) -> Iterator[None]:
         voice.stage = before
 
 
+def tell(text: str) -> None:
+    """Unlike a note, this is never left out."""
+    if voice := _voice.get():
+        voice.say(text)
+
+
 def note(text: str) -> None:
     """Cheap enough for an inner loop, since it seldom speaks."""
     if (voice := _voice.get()) and time.monotonic() >= voice.spoke + SECONDS_BETWEEN_LINES:

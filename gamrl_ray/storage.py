@@ -3,6 +3,8 @@
 import hashlib
 import json
 import os
+import re
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -13,7 +15,11 @@ import safetensors.numpy
 
 from gamrl_ray.errors import DamagedFileError, UserError
 
-FORMAT = 2
+FORMAT = 3
+# The key under which a bundle's file has the digest of all its other content.
+DIGEST = "bundle_digest"
+_OPENING = re.compile(rb'\{\s*"format": \d|.{8}\{"__metadata__":\{"info":"\{\\"format\\": \d', re.S)
+
 Json = dict[str, Any]
 Stored = TypeVar("Stored")
 _ADAPTERS: dict[type, Any] = {}
@@ -27,6 +33,18 @@ def digest(value: object) -> str:
 def shipped_folder(key: str) -> Path:
     """Where a worker keeps the files that it got from the head, such as a pretrained model."""
     return Path.home() / ".cache/gamrl-ray" / key
+
+
+def file_name(name: str) -> str:
+    """For a name from a stored file, which must not lead out of its folder."""
+    return re.sub(r"[/\\:\0]|^\.|^$", "_", name)
+
+
+def is_ours(path: Path) -> bool:
+    """Whether it begins as a JSON file or a bundle of ours does, though it may be cut short."""
+    with suppress(OSError), path.open("rb") as file:
+        return bool(_OPENING.match(file.read(64)))
+    return False
 
 
 def write_atomically(path: Path, content: bytes) -> None:
@@ -103,16 +121,26 @@ class Bundle:
         arrays = {k: v for k, v in self.arrays.items() if k.partition("/")[0] not in groups}
         return Bundle(dict(self.info), arrays)
 
+    def digest(self) -> str:
+        total = hashlib.sha256(json.dumps(self.info).encode())
+        for name, array in sorted(self.arrays.items()):
+            total.update(f"{name} {array.dtype} {array.size}".encode())
+            total.update(array.tobytes())
+        return total.hexdigest()
+
     def write(self, path: Path) -> None:
-        write_atomically(
-            path, safetensors.numpy.save(self.arrays, {"info": to_json(self.info, allow_nan=True)})
-        )
+        info = to_json(self.info | {DIGEST: self.digest()}, allow_nan=True)
+        write_atomically(path, safetensors.numpy.save(self.arrays, {"info": info}))
 
     @classmethod
     def read(cls, path: Path) -> "Bundle":
         try:
             with safetensors.safe_open(path, "numpy") as file:
                 info = from_json((file.metadata() or {}).get("info", ""), path)
-                return cls(info, {name: file.get_tensor(name) for name in file.offset_keys()})
+                bundle = cls(info, {name: file.get_tensor(name) for name in file.offset_keys()})
         except safetensors.SafetensorError:
             raise DamagedFileError(f"{path} is damaged or cut short") from None
+        # Formats 1 and 2 have no digest.
+        if (stored := info.pop(DIGEST, None)) and stored != bundle.digest():
+            raise DamagedFileError(f"{path} is damaged: its content does not match its digest")
+        return bundle

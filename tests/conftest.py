@@ -22,6 +22,11 @@ os.environ |= {
 }
 
 
+@pytest.fixture(autouse=True, scope="session")
+def memory_of_trusted_code(tmp_path_factory):
+    os.environ["XDG_DATA_HOME"] = str(tmp_path_factory.mktemp("data home"))
+
+
 @pytest.fixture
 def generator():
     return stream(0, "test")

@@ -1,6 +1,7 @@
 """The entry point. A command's module is imported only when it runs."""
 
 import argparse
+import errno
 import io
 import os
 import pkgutil
@@ -37,37 +38,55 @@ def choose(parser: Parser, name: str, summaries: dict[str, str], argv: Sequence[
     return str(parser.parse_args(argv[:1]).choice)
 
 
-def find_modules_here(unless_in: Path | None = None) -> None:
-    """As under `python -m`, a module:function may lie in the current folder.
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *given: object) -> None:
+        from importlib.metadata import version  # here, since it would slow every command's start
 
-    Inside a downloaded run, though, any file could pose as a package that a library looks for.
-    """
-    folder = unless_in and unless_in.expanduser().resolve()
-    is_stored = folder and any((folder / x).exists() for x in ("sweep.json", "result.json"))
-    if not (folder and is_stored and Path.cwd().is_relative_to(folder)):
-        sys.path.append(str(Path.cwd()))
+        print(f"gamrl-ray {version('gamrl-ray')}")
+        parser.exit()
+
+
+def _find_modules_here() -> None:
+    """As under `python -m`, the user's modules may lie in the current folder."""
+    from gamrl_ray.user_code.importing import is_in_foreign_folder
+
+    here = str(Path.cwd())
+    if is_in_foreign_folder():
+        sys.path[:] = [each for each in sys.path if each not in ("", here)]
+    elif here not in sys.path:
+        sys.path.append(here)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Returns 0, 1 if runs failed, 2 for bad input, or 130 after Ctrl-C or SIGTERM."""
     argv = sys.argv[1:] if argv is None else argv
     parser = Parser(prog="gamrl", description="Train samplers of sequence energy-based models.")
+    parser.add_argument("--version", action=_Version, nargs=0, help="print the version")
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # like the files that we read
     try:
         name = choose(parser, "COMMAND", {k: summary for k, (_, summary) in COMMANDS.items()}, argv)
         function, summary = COMMANDS[name]
+        _find_modules_here()
         command = pkgutil.resolve_name(f"gamrl_ray.cli.{function}")
         description = f"{summary[0].upper()}{summary[1:]}."
         with terminating_like_ctrl_c(), progress.showing():
-            return int(
-                command(Parser(prog=f"gamrl {name}", description=description), argv[1:]) or 0
-            )
+            status = command(Parser(prog=f"gamrl {name}", description=description), argv[1:])
+        sys.stdout.flush()
+        return int(status or 0)
     except UserError as error:
         say(f"error: {error}")
         return 2
     except KeyboardInterrupt:
         return 130
-    except BrokenPipeError:  # as in `gamrl sample | head`
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 0
+    except OSError as error:
+        try:
+            sys.stdout.flush()
+        except OSError:  # Python would try again as it exits, and print a traceback
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if isinstance(error, BrokenPipeError):  # as in `gamrl sample | head`
+            return 0
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        say(f"error: cannot write {error.filename or 'the output'}: {error.strerror}")
+        return 2

@@ -52,7 +52,8 @@ def _arguments(field: Field[Any], hint: Any, with_default: bool) -> Json:
     arguments: Json = {"help": summary.replace("%", "%%")}
     if hint is bool:
         return arguments | {"action": argparse.BooleanOptionalAction if default else "store_true"}
-    hint = required_type(hint)
+    if (hint := required_type(hint)) is bool:
+        return arguments | {"action": argparse.BooleanOptionalAction}
     if get_origin(hint) is tuple:
         hint = get_args(hint)[0]
         arguments |= {"nargs": "+", "action": "extend"}

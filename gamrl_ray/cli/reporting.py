@@ -16,6 +16,8 @@ from gamrl_ray.report.render import for_terminal
 from gamrl_ray.report.table import Table
 from gamrl_ray.results.folder import SweepFolder
 from gamrl_ray.results.mirror import folder_at
+from gamrl_ray.results.ownership import replace_files
+from gamrl_ray.storage import file_name
 from gamrl_ray.sweep.settings import RESULTS
 from gamrl_ray.tasks import TASKS
 from gamrl_ray.tracking.content import ranking_from
@@ -80,10 +82,10 @@ def tables(parser: Parser, argv: Sequence[str]) -> None:
         from gamrl_ray.tracking.client import fetch_runs
 
         ranking = ranking_from(fetch_runs(arguments.wandb), arguments.wandb, arguments.sweep)
-        folder = SweepFolder(named or RESULTS / ranking.plan.name)
+        folder = SweepFolder(named or RESULTS / file_name(ranking.plan.name))
     elif named and "://" in named:
         ranking = folder_at(named).ranking(say)
-        folder = SweepFolder(RESULTS / ranking.plan.name)
+        folder = SweepFolder(RESULTS / file_name(ranking.plan.name))
     else:
         folder = SweepFolder(named or _usual_folder())
         ranking = folder.ranking(say)
@@ -106,12 +108,12 @@ def tables(parser: Parser, argv: Sequence[str]) -> None:
 
 def _compare(names: list[str], out: Path | None) -> None:
     from gamrl_ray.report.across_sweeps import compare_sweeps
-    from gamrl_ray.report.publish import write_table
+    from gamrl_ray.report.publish import table_files
 
     require(len(set(names)) == len(names), "a sweep is named twice")
     table = compare_sweeps({name: folder_at(name).ranking(say) for name in names})
     out = (out or Path(RESULTS if "://" in names[0] else names[0], "comparison")).expanduser()
-    write_table(table, out, [])
+    replace_files(out, "comparison", table_files(table))
     _print([table])
     say(f"The table is in {out}, as sweeps.csv, .md and .tex.")
 
@@ -122,9 +124,11 @@ def upload(parser: Parser, argv: Sequence[str]) -> int:
     arguments = parser.parse_args(argv)
     folder = SweepFolder(arguments.folder)
     plan = folder.read_plan()
+    from gamrl_ray.sweep.studies import importances
+
     with folder.locked(), closing(Tracker(folder, "online", arguments.path)) as tracker:
         tracker.start()
-        if not tracker.finish():
+        if not tracker.finish(importances):
             return 1
     say(f"W&B has every run of {plan.name}.")
     return 0

@@ -2,13 +2,14 @@
 
 import argparse
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from gamrl_ray.cli.parsing import Parser
 from gamrl_ray.cli.using import add_run, load, print_lines
 from gamrl_ray.console import say
-from gamrl_ray.errors import require
+from gamrl_ray.errors import UserError, require
 from gamrl_ray.inference.pool import LogEnergy
+from gamrl_ray.models.sampler import Sampler
 from gamrl_ray.runs.sieve import Sieve
 from gamrl_ray.runs.trained import Run
 from gamrl_ray.seeding import derive_seed
@@ -22,11 +23,11 @@ MOST_DRAWS_A_SAMPLE = 50
 
 
 def _arguments(parser: Parser, argv: Sequence[str]) -> argparse.Namespace:
-    add_run(parser)
+    add_run(parser, model=None)
     parser.add_argument("-n", type=int, default=10, metavar="N", help="how many (default: 10)")
     parser.add_argument("--seed", type=int, default=0, metavar="N", help="(default: 0)")
     parser.add_argument("--format", choices=["text", "jsonl"], default="text")
-    closer = parser.add_argument_group("getting closer to p than the policy is")
+    closer = parser.add_argument_group("sampling the target in a way of your own")
     method = closer.add_mutually_exclusive_group()
     method.add_argument(
         "--beta", type=float, metavar="X", help="keep x with chance p(x) / (β π(x))"
@@ -46,19 +47,21 @@ def _arguments(parser: Parser, argv: Sequence[str]) -> argparse.Namespace:
 def sample(parser: Parser, argv: Sequence[str]) -> None:
     arguments = _arguments(parser, argv)
     run, n = load(arguments), arguments.n
-    if arguments.beta is not None or arguments.particles is not None:
-        flag = "--beta" if arguments.particles is None else "--particles"
-        require(arguments.model == "policy", f"{flag} works on the policy, not on --model prior")
-    else:
-        has_use = arguments.format == "jsonl" or not arguments.energy
-        require(has_use, "--energy goes with --beta, --particles or --format jsonl")
-    energy = import_function(arguments.energy) if arguments.energy else None
+    require(n >= 0, f"the number of samples must be at least 0, not {n}")
+    function = import_function(arguments.energy) if arguments.energy else None
     sieve, printed, wanted, seed = _sieve(run, arguments), 0, n, arguments.seed
+    sampler = _sampler(run, arguments, function)
+    energy = _energy_to_print(run, function) if arguments.format == "jsonl" else None
     while True:
-        for batch in _batches(run, arguments, wanted, seed, energy):
+        batches = (
+            run.draw(sampler, wanted, seed)
+            if sampler
+            else [_by_smc(run, arguments, wanted, seed, function)]
+        )
+        for batch in batches:
             if sieve:
                 batch = sieve.kept(batch, run.stored.codec.decode(batch), n - printed)
-            _print(run, arguments, batch, energy)
+            _print(run, arguments, batch, sampler, energy)
             if (printed := printed + len(batch)) == n:
                 break
         left = MOST_DRAWS_A_SAMPLE * n - sieve.counts["drawn"] if sieve else 0
@@ -84,35 +87,55 @@ def _sieve(run: Run, arguments: argparse.Namespace) -> Sieve | None:
         sieve.know(stored)
     require(
         sieve.known is not None or not arguments.novel,
-        "this run holds no copy of a data file, so --novel needs --against FILE",
+        "this run has no private file with a copy of its data, so --novel needs --against FILE",
     )
     return sieve
 
 
-def _batches(
+def _sampler(run: Run, arguments: argparse.Namespace, energy: LogEnergy | None) -> Sampler | None:
+    """None for SMC, whose samples have no density that can be computed."""
+    if arguments.beta is None and arguments.particles is None:
+        return run.sampler(arguments.model, energy)
+    flag = "--beta" if arguments.particles is None else "--particles"
+    require(arguments.model != "prior", f"{flag} works on the policy, not on --model prior")
+    if arguments.beta is None:
+        return None
+    sampler = run.target(energy).at(arguments.beta)
+    distance = f"total variation from p {sampler.threshold.total_variation:.4f}"
+    say(f"acceptance rate {sampler.threshold.acceptance:.4f}, {distance}")
+    if not run.target(energy).is_trusted:
+        say("warning: the effective sample size is too low to trust these estimates")
+    return sampler
+
+
+def _energy_to_print(run: Run, function: LogEnergy | None) -> LogEnergy | None:
+    try:
+        return run.target(function).energy
+    except UserError as error:
+        if function is not None:
+            raise
+        say(f"There is no log_energy, since {error}")
+        return None
+
+
+def _by_smc(
     run: Run, arguments: argparse.Namespace, n: int, seed: int, energy: LogEnergy | None
-) -> Iterator[Batch]:
-    is_first = seed == arguments.seed
-    if arguments.particles is not None:
-        drawn = run.smc(n, arguments.particles, seed, energy)
-        if n > 1 and is_first:
-            say(f"log Z {drawn.log_z:.4f}, with a standard error of {drawn.log_z_error:.2g}")
-        yield drawn.batch
-    elif arguments.beta is not None:
-        kept = run.quasi_rejection(n, arguments.beta, seed, energy)
-        if is_first:
-            distance = f"total variation from p {kept.total_variation:.4f}"
-            say(f"acceptance rate {kept.acceptance:.4f}, {distance}")
-        if is_first and not kept.trusted:
-            say("warning: the effective sample size is too low to trust these estimates")
-        yield kept.batch
-    else:
-        yield from run.sample_batches(n, arguments.model, seed)
+) -> Batch:
+    drawn = run.smc(n, arguments.particles, seed, energy)
+    if n > 1 and seed == arguments.seed:
+        say(f"log Z {drawn.log_z:.4f}, with a standard error of {drawn.log_z_error:.2g}")
+    return drawn.batch
 
 
-def _print(run: Run, arguments: argparse.Namespace, batch: Batch, energy: LogEnergy | None) -> None:
+def _print(
+    run: Run,
+    arguments: argparse.Namespace,
+    batch: Batch,
+    sampler: Sampler | None,
+    energy: LogEnergy | None,
+) -> None:
     if arguments.format == "jsonl":
-        rows = run.details(batch, arguments.model, energy)
+        rows = run.details(batch, sampler, energy)
         print_lines([json.dumps(row) for row in rows])
     else:
         print_lines(

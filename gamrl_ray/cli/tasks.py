@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import MISSING, dataclass, fields
 from pathlib import Path
 
-from gamrl_ray.cli.main import choose, find_modules_here
+from gamrl_ray.cli.main import choose
 from gamrl_ray.cli.parsing import Parser, add_options, given
 from gamrl_ray.errors import require
 from gamrl_ray.results.folder import SweepFolder
@@ -64,7 +64,6 @@ def task_command(parser: Parser, argv: Sequence[str], file_flag: str, summary: s
     found = early.parse_known_args(argv)[0]
     sweep = SweepFolder(found.source) if found.source and file_flag == "--from" else None
     path = sweep.config_path if sweep else found.source
-    find_modules_here(unless_in=None if found.trust or not path else path.parent)
     config = (
         {}
         if path is None
@@ -92,7 +91,11 @@ def task_command(parser: Parser, argv: Sequence[str], file_flag: str, summary: s
         name, rest = choose(parser, "TASK", summaries, argv), argv[1:]
     if path is not None:
         require(config.get("task", [name]) == [name], f"{path} is of another task than {name}")
-        admit_code(config, path, found.trust)
+        # A task that the command line names is the user's own choice.
+        is_named = rest is not argv
+        admit_code(
+            {k: v for k, v in config.items() if k != "task" or not is_named}, path, found.trust
+        )
     kind = (
         pkgutil.resolve_name(TASKS[name][0])
         if name in TASKS

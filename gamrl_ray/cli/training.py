@@ -40,7 +40,8 @@ def sweep(parser: Parser, argv: Sequence[str]) -> int:
 
 def train(parser: Parser, argv: Sequence[str]) -> int:
     from gamrl_ray.checkpoints import SECONDS
-    from gamrl_ray.runs.executing import RESULT, run_alone
+    from gamrl_ray.runs.executing import run_alone
+    from gamrl_ray.runs.folder import RunFolder
 
     command = task_command(parser, argv, "--from", "a sweep, whose winner to run again")
     kind, parser = command.kind, command.parser
@@ -93,7 +94,7 @@ def train(parser: Parser, argv: Sequence[str]) -> int:
         say(f"The run {record.status}: {record.reason}. Try a lower --lr.")
         return 1
     print(json.dumps(dict(sorted(record.metrics.items())), indent=2))
-    say(f"Wrote {arguments.out / RESULT}")
+    say(f"Wrote {RunFolder(arguments.out).result_path}")
     return 0
 
 
@@ -107,5 +108,5 @@ def _own_algorithm(command: TaskCommand) -> list[type]:
     name = found.algorithm or ""
     if command.sweep is not None and not name:
         name = command.sweep.ranking(say).best_cell(found.size, None)[0].algorithm
-        Trust(command.sweep.path, found.trust, lambda message: None).admit_algorithm(name)
+        Trust(found.trust, lambda message: None).admit_settings([name])
     return [type(resolve(name, command.kind.ALGORITHMS)[1])] if ":" in name else []

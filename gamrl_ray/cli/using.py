@@ -3,25 +3,25 @@
 import argparse
 from collections import Counter
 from collections.abc import Sequence
-from pathlib import Path
 from statistics import median
 from typing import get_args
 
-from gamrl_ray.cli.main import find_modules_here
 from gamrl_ray.cli.parsing import Parser, add_options, given
 from gamrl_ray.console import say
 from gamrl_ray.runs.loading import load_run
-from gamrl_ray.runs.trained import Run
-from gamrl_ray.sequences.readers import Source, read_generations, read_sequences
-from gamrl_ray.sequences.text import read_lines
+from gamrl_ray.runs.trained import Model, Run
+from gamrl_ray.sequences.readers import Source, read_generations, read_sequences, read_texts
 from gamrl_ray.sequences.vocabulary import Unit, tokenise
 from gamrl_ray.tasks.bleu.corpus import tidy
-from gamrl_ray.user_code.importing import is_installed
+from gamrl_ray.user_code.importing import import_function
 
 
-def add_run(parser: Parser) -> None:
+def add_run(parser: Parser, model: str | None = "policy") -> None:
     parser.add_argument("folder", metavar="DIR", help="a run, or a sweep for its winner")
-    parser.add_argument("--model", choices=["policy", "prior"], default="policy")
+    usual = model or "target, if the run has its energy and aimed at it"
+    parser.add_argument(
+        "--model", choices=get_args(Model), default=model, help=f"(default: {usual})"
+    )
     parser.add_argument("--device", choices=["auto", "cpu", "cuda"], default="auto")
     parser.add_argument(
         "--trust", action="append", default=[], metavar="MODULE", help="let the run call its code"
@@ -36,9 +36,6 @@ def add_run(parser: Parser) -> None:
 
 
 def load(arguments: argparse.Namespace) -> Run:
-    named = filter(None, map(vars(arguments).get, ("energy", "canonical")))
-    is_meant = arguments.trust or not all(map(is_installed, named))
-    find_modules_here(None if is_meant else Path(arguments.folder))
     cell = arguments.size, arguments.algorithm, arguments.variant
     options = {name: getattr(arguments, name) for name in ("device", "trust", "model_cache")}
     run = load_run(arguments.folder, *cell, **options)
@@ -51,24 +48,25 @@ def print_lines(lines: Sequence[object]) -> None:
 
 def score(parser: Parser, argv: Sequence[str]) -> None:
     add_run(parser)
+    parser.add_argument("--energy", metavar="MODULE:FUNCTION", help="an energy of your own")
     add_options(parser, "the sequences", [Source])
     arguments = parser.parse_args(argv)
-    run = load(arguments)
+    run, energy = load(arguments), import_function(arguments.energy) if arguments.energy else None
     source = Source(**given(arguments, Source))
     if run.is_language_model:
         sequences = read_generations(source)
     else:
         sequences = list(read_sequences(source, keep_blank=True).texts)
-    print_lines([f"{value:.6f}" for value in run.score(sequences, arguments.model)])
+    print_lines([f"{value:.6f}" for value in run.score(sequences, arguments.model, energy)])
 
 
 def translate(parser: Parser, argv: Sequence[str]) -> None:
     add_run(parser)
-    parser.add_argument("file", metavar="FILE", help="one sentence a line")
+    add_options(parser, "the sentences", [Source])
     parser.add_argument("--seed", type=int, metavar="N", help="sample, where the default is greedy")
     arguments = parser.parse_args(argv)
-    lines = enumerate(read_lines(arguments.file), 1)
-    sentences = [tidy(line, f"{arguments.file}, line {number}") for number, line in lines]
+    texts = read_texts(Source(**given(arguments, Source)), keep_blank=True).texts
+    sentences = [tidy(text, f"{arguments.file}, record {n}") for n, text in enumerate(texts, 1)]
     print_lines(load(arguments).translate(sentences, arguments.model, arguments.seed))
 
 
@@ -77,7 +75,6 @@ def check(parser: Parser, argv: Sequence[str]) -> int:
     name = parser.parse_args(argv).name
     from gamrl_ray import contracts
 
-    find_modules_here()
     try:
         print_lines([f"ok: {passed}" for passed in contracts.check(name)])
     except AssertionError as error:

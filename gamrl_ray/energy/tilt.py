@@ -17,10 +17,10 @@ class Term:
     weight: float | None
 
     def automaton(self, probe: Batch) -> Automaton | None:
-        """A library compiles regular expressions, so each is first tried on the `probe`."""
+        """It is first tried on the `probe`, since a tokenizer may decode in a way of its own."""
         if self.feature.automaton is None:
             return None
         automaton, values = self.feature.automaton(), self.feature.measure(probe).double()
         if not np.allclose(automaton.values(probe.tokens.cpu().numpy()), values.cpu().numpy()):
-            raise NoAutomaton("its expression cannot be compiled")
+            raise NoAutomaton("it disagrees with the feature on some samples")
         return automaton.as_requirement() if self.weight is None else automaton.scaled(self.weight)

@@ -20,6 +20,8 @@ class GamDescription(TypedDict):
     features: dict[str, str]
     weights: dict[str, float]
     required: list[str]
+    # The moments that the user asked for.
+    targets: NotRequired[dict[str, float]]
     unfitted: NotRequired[list[str]]
 
 

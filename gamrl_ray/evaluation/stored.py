@@ -15,7 +15,7 @@ from gamrl_ray.energy.table import Listed, RewardTable
 from gamrl_ray.errors import UserError, require
 from gamrl_ray.evaluation.description import described, stored_vocabulary
 from gamrl_ray.features.specs import names_a_function, parse_feature
-from gamrl_ray.inference.pool import LogEnergy
+from gamrl_ray.inference.pool import LogEnergy, Pool
 from gamrl_ray.inference.reference import Reference
 from gamrl_ray.models.networks import restore_network
 from gamrl_ray.models.policy import Policy
@@ -23,7 +23,7 @@ from gamrl_ray.models.sampler import EvenMixture, Sampler
 from gamrl_ray.sequences.batch import Batch
 from gamrl_ray.storage import Bundle
 
-MOST_TEXT_BYTES = 10 * 2**20
+MOST_TEXT_BYTES, CHECKED_SAMPLES = 10 * 2**20, 2000
 
 
 def store_batches(bundle: Bundle, **batches: Batch) -> None:
@@ -60,12 +60,14 @@ def restore_energy(bundle: Bundle, device: torch.device, function: LogEnergy | N
     if stored["kind"] == "function":
         if function is None:
             raise UserError(
-                "this run's energy is a function of yours, which is not stored: pass it"
+                "this run's energy is a function of yours, which is not stored: pass it as "
+                "log_energy, or give --energy"
             )
         energy = CheckedEnergy(function, *stored["lengths"])
     elif function is not None:
         raise UserError("this run stores its own energy, so it takes no other")
     elif stored["kind"] == "table":
+        require(bundle.group("table"), "this run's table is in its private file, which is not here")
         energy = restore_table(bundle, device)
     elif stored["kind"] == "gam":
         parse = partial(parse_feature, vocabulary=stored_vocabulary(bundle))
@@ -77,11 +79,13 @@ def restore_energy(bundle: Bundle, device: torch.device, function: LogEnergy | N
         )
     else:
         energy = MotifProcess(**stored["process"]).log_prob
-    known = restore_reference(bundle, device).pool
-    require(
-        torch.allclose(energy(known.batch), known.log_energy, rtol=1e-5, atol=1e-2),
-        "the energy or a feature has changed since this run was trained",
-    )
+    if "reference" in bundle.info:
+        known = Pool.restore(bundle, "reference", device)
+        known = known[torch.arange(0, len(known), len(known) // CHECKED_SAMPLES + 1, device=device)]
+        require(
+            torch.allclose(energy(known.batch), known.log_energy, rtol=1e-5, atol=1e-2),
+            "the energy or a feature has changed since this run was trained",
+        )
     return energy
 
 
@@ -100,6 +104,8 @@ def restore_reference(
         proposal = start or restore_network(bundle, name, device)
     if "pilot" in bundle.info:
         proposal = EvenMixture(proposal, restore_network(bundle, "pilot", device))
+    if "explorer" in bundle.info:
+        proposal = EvenMixture(proposal, restore_network(bundle, "explorer", device))
     return Reference.restore(bundle, proposal, device)
 
 

@@ -51,6 +51,18 @@ class Automaton:
             by_length=lambda lengths: factor * self.by_length(lengths),
         )
 
+    def skipping_first(self, token: int) -> "Automaton":
+        """The same, but a sequence's first token is passed over if it is this one."""
+        own = self.classes[token]
+        classes = self.classes.copy()
+        classes[token] = self.moves.shape[1]
+        moves, gains = (
+            np.column_stack([x, x[:, own]])[[0, *range(len(x))]]
+            for x in (self.moves + 1, self.gains)
+        )
+        moves[0, -1], gains[0, -1] = 1, 0
+        return Automaton(classes, moves, gains, np.append(self.finals[0], self.finals))
+
     def as_requirement(self) -> "Automaton":
         """-inf where the value is 0, and 0 elsewhere. It is a length, a count or a flag."""
         if self.by_length(np.ones(1)).any():
@@ -108,7 +120,16 @@ def explore(
     return states, np.array(moves)
 
 
-def from_moves(moves: np.ndarray, accepts: Sequence[bool]) -> Automaton:
+def minimal(moves: np.ndarray, accepts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """With the states merged that no text tells apart (Moore). State 0 stays the start."""
+    groups, count = accepts.astype(np.int64), 0
+    while count != (count := len(np.unique(groups))):
+        groups = _distinct_rows(np.column_stack([groups, groups[moves]]))[1]
+    kept = np.sort(np.unique(groups, return_index=True)[1])
+    return np.argsort(groups[kept])[groups[moves[kept]]], accepts[kept]
+
+
+def from_moves(moves: np.ndarray, accepts: Sequence[bool] | np.ndarray) -> Automaton:
     """A flag, from `moves[state, token]`."""
     columns, classes = _distinct_rows(moves.T)
     return Automaton(classes, columns.T, 0.0 * columns.T, np.array(accepts, dtype=float))

@@ -1,21 +1,33 @@
 """Searching with a user's regular expression, in bounded time and memory."""
 
+import functools
 import math
 import re
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 
 import regex
 
 from gamrl_ray.errors import UserError, require
+from gamrl_ray.features.automata import NoAutomaton
+from gamrl_ray.features.regex_automaton import CharacterAutomaton, compiled
 
 # The engine unrolls each counted repeat, at about 300 bytes a turn.
 MOST_REPEATS = 100_000
 SPARE_SECONDS = 2.0
 
 
+@functools.lru_cache(maxsize=256)
+def _automaton_or_reason(pattern: str) -> CharacterAutomaton | str:
+    try:
+        return compiled(pattern)
+    except (NoAutomaton, RecursionError) as reason:
+        return str(reason)
+
+
 class RegularExpression:
-    """Python's syntax, run by the regex package, which backtracks less and can be stopped."""
+    """Python's syntax, run by its automaton or else by the regex package, which can be stopped."""
 
     def __init__(self, pattern: str) -> None:
         self.pattern = pattern
@@ -29,8 +41,15 @@ class RegularExpression:
         except (re.error, regex.error, OverflowError, RecursionError) as error:
             raise UserError(str(error)) from None
 
+    def automaton(self) -> CharacterAutomaton:
+        if isinstance(found := _automaton_or_reason(self.pattern), str):
+            raise NoAutomaton(found)
+        return found
+
     def found_in(self, texts: Sequence[str]) -> list[bool]:
-        """Each text adds enough time for a search that is quadratic in its length."""
+        with suppress(NoAutomaton):
+            return self.automaton().found_in(texts)
+        # Each text adds enough time for a search that is quadratic in its length.
         found, deadline = [], math.inf
         for text in texts:
             now, allowance = time.process_time(), 2e-4 + 2e-8 * len(text) ** 2

@@ -1,6 +1,5 @@
 """Features φ(x) of whole sequences, and the short specs that name them."""
 
-import importlib.util
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -13,7 +12,6 @@ from gamrl_ray.errors import UserError, require
 from gamrl_ray.features import patterns
 from gamrl_ray.features.automata import Automaton, matching
 from gamrl_ray.features.calls import values_of
-from gamrl_ray.features.regex_automaton import searching
 from gamrl_ray.features.regular_expression import RegularExpression
 from gamrl_ray.sequences.batch import Batch
 from gamrl_ray.sequences.text import composed
@@ -129,7 +127,7 @@ def _regex(pattern: str, vocabulary: Vocabulary) -> Feature:
     expression = RegularExpression(pattern)
     return Feature(
         lambda batch: on_device_of(batch, expression.found_in(vocabulary.decode(batch))),
-        automaton=partial(searching, pattern, vocabulary.symbols, vocabulary.separator),
+        automaton=lambda: expression.automaton().over(vocabulary.symbols, vocabulary.separator),
     )
 
 
@@ -182,10 +180,7 @@ PLAIN = {"length": 1, "length_squared": 2}
 
 
 def names_a_function(spec: str) -> bool:
-    kind, colon, text = spec.partition(":")
-    if kind == "rna":  # Release 1.0 took it for a module, and a user may have one of that name.
-        is_motif = text.isupper() and set(text) <= set(IUPAC)
-        return not is_motif and importlib.util.find_spec(kind) is not None
+    kind, colon, _ = spec.partition(":")
     return bool(colon) and kind not in KINDS
 
 

@@ -9,8 +9,7 @@ from gamrl_ray.errors import UserError, require
 from gamrl_ray.features import patterns, specs
 from gamrl_ray.features.automata import Automaton, matching
 from gamrl_ray.features.calls import batched, values_of
-from gamrl_ray.features.lifting import WORD_CHARACTERS, lifted, whole_word
-from gamrl_ray.features.regex_automaton import searching
+from gamrl_ray.features.lifting import WORD_CHARACTERS, lifted, over_utf8, whole_word
 from gamrl_ray.features.regular_expression import RegularExpression
 from gamrl_ray.features.specs import Feature, Span, on_device_of, zero_to_one
 from gamrl_ray.models.pretrained.classifier import Label
@@ -90,14 +89,19 @@ class TextFeatures:
         return Feature(
             lambda batch: on_device_of(batch, list(map(value, self.tokenizer.decode(batch)))),
             span,
-            cache(lambda: lifted(over_bytes(), self.tokenizer.piece_bytes)) if over_bytes else None,
+            cache(lambda: self._over_tokens(over_bytes())) if over_bytes else None,
         )
+
+    def _over_tokens(self, over_bytes: Automaton) -> Automaton:
+        if self.tokenizer.drops_first_space:
+            over_bytes = over_bytes.skipping_first(ord(" "))
+        return lifted(over_bytes, self.tokenizer.piece_bytes)
 
     def _regex(self, pattern: str) -> Feature:
         expression = RegularExpression(pattern)
         return Feature(
             lambda batch: on_device_of(batch, expression.found_in(self.tokenizer.decode(batch))),
-            automaton=cache(lambda: searching(pattern, self.tokenizer.pieces)),
+            automaton=cache(lambda: self._over_tokens(over_utf8(expression.automaton()))),
         )
 
     def _label(self, spec: str) -> Feature:

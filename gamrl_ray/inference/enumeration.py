@@ -30,9 +30,11 @@ def exact_pool(energy: LogEnergy, space: Batch) -> Pool:
     return Pool(space, log_energy, torch.full_like(log_energy, -math.log(len(space))), len(space))
 
 
-def listing(symbols: int, longest: int, shortest: int = 0) -> Callable[[], Batch] | None:
+def listing(
+    symbols: int, longest: int, shortest: int = 0, most: int = MAX_LISTED
+) -> Callable[[], Batch] | None:
     """None where there are too many."""
-    if longest * math.log(symbols) > math.log(MAX_LISTED):
+    if longest * math.log(symbols) > math.log(most):
         return None
     count = sum(symbols**length for length in range(shortest, longest + 1))
-    return partial(every_sequence, symbols, longest, shortest) if count <= MAX_LISTED else None
+    return partial(every_sequence, symbols, longest, shortest) if count <= most else None

@@ -69,6 +69,10 @@ class Reference:
         log_mixture += Pool(both.batch, log_policy, log_mixture, both.draws).log_z
         return Pool(both.batch, both.log_energy, log_mixture, both.draws), log_policy
 
+    def thinned_to(self, size: int, generator: torch.Generator) -> "Reference":
+        log_threshold = max(self.log_threshold, self.pool.threshold_for(size))
+        return Reference(self.pool.thinned(log_threshold, generator), self.proposal, log_threshold)
+
     def store(self, bundle: Bundle) -> None:
         self.pool.store(bundle, "reference")
         bundle.info["reference"]["log_threshold"] = self.log_threshold

@@ -1,12 +1,13 @@
 """Choosing a device, and every choice that depends on it."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 
-from gamrl_ray.errors import UserError, require
+from gamrl_ray.errors import OutOfMemoryError, require
 
 MAX_THREADS = 1024
 
@@ -48,21 +49,58 @@ def choose_device(name: str = "auto") -> torch.device:
 
 
 @contextmanager
-def run_conditions(threads: int = 1) -> Iterator[None]:
-    """Fix what rounding depends on, and give a lack of memory one line."""
+def full_precision() -> Iterator[None]:
+    """With TF32's three digits, a whole-sequence pass would disagree with the sampler about log π.
+
+    PyTorch has an old and a new set of switches, and reading an old one raises while they differ.
+    So both are set, unless the caller has already left the old ones unreadable.
+    """
+    backends: Any = torch.backends
+    switches = [backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn]
+    switches += [backends.mkldnn.matmul, backends.mkldnn.conv, backends.mkldnn.rnn]
+    with ExitStack() as restoring:
+        for switch in switches:
+            restoring.callback(setattr, switch, "fp32_precision", switch.fp32_precision)
+        with suppress(RuntimeError):
+            restoring.callback(setattr, backends.cudnn, "allow_tf32", backends.cudnn.allow_tf32)
+            backends.cudnn.allow_tf32 = False
+        with suppress(RuntimeError):
+            restoring.callback(
+                torch.set_float32_matmul_precision, torch.get_float32_matmul_precision()
+            )
+            torch.set_float32_matmul_precision("highest")
+        for switch in switches:
+            switch.fp32_precision = "ieee"
+        yield
+
+
+@contextmanager
+def explaining_lack_of_memory() -> Iterator[None]:
+    try:
+        yield
+    except torch.OutOfMemoryError:
+        raise OutOfMemoryError(
+            "the GPU is out of memory: lower --batch-size or --length, or take a smaller model; in "
+            "a sweep, raise --gpus-per-trial"
+        ) from None
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, MemoryError) or "DefaultCPUAllocator" in str(error):
+            advice = "lower --hidden, --batch-size or the size"
+            raise OutOfMemoryError(f"out of memory: {advice}") from None
+        raise
+
+
+@contextmanager
+def run_conditions(threads: int | None = 1) -> Iterator[None]:
+    """Fix what rounding depends on. Without `threads`, their number stays as it is."""
+    before = torch.get_num_threads()
+    threads = before if threads is None else threads
     require(
         1 <= threads <= MAX_THREADS, f"--threads must be from 1 to {MAX_THREADS}, not {threads}"
     )
-    before, tf32 = torch.get_num_threads(), torch.backends.cudnn.allow_tf32
     torch.set_num_threads(threads)
-    # With TF32's three digits, cuDNN's LSTM would disagree with the sampler about log π.
-    torch.backends.cudnn.allow_tf32 = False
     try:
-        yield
-    except (MemoryError, RuntimeError) as error:
-        if isinstance(error, MemoryError) or "DefaultCPUAllocator" in str(error):
-            raise UserError("out of memory: lower --hidden, --batch-size or the size") from None
-        raise
+        with full_precision(), explaining_lack_of_memory():
+            yield
     finally:
         torch.set_num_threads(before)
-        torch.backends.cudnn.allow_tf32 = tf32

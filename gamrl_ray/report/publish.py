@@ -16,8 +16,8 @@ from gamrl_ray.report.result_tables import Results
 from gamrl_ray.report.statistics import Estimate
 from gamrl_ray.report.summary import what_was_found, what_was_run
 from gamrl_ray.report.table import Table, parts, printable
+from gamrl_ray.results.ownership import replace_files
 from gamrl_ray.results.ranking import Ranking
-from gamrl_ray.storage import write_atomically
 
 
 def write_report(
@@ -46,19 +46,13 @@ def write_report(
     shown = [replace(x, title=x.title + mark, notes=x.notes + mixed) for x in tables if x.rows]
     brief = "".join(f" ({name.replace('_', ' ')})" for name in flags)
     drawn = pictures(ranking, results, [x for x in panels if x.rows], brief)
-    for table in shown:
-        write_table(table, out, flags)
-    write_atomically(out / "runs.csv", as_csv(search_tables.every_run(ranking)).encode())
-    write_atomically(out / "report.html", _page(ranking, results, shown, drawn, mark).encode())
-    for stale in (*out.glob("slice_*.p??"), *out.glob("learning_rate.p??")):
-        stale.unlink()
+    files = {name: content for x in shown for name, content in table_files(x, flags).items()}
+    files["runs.csv"] = as_csv(search_tables.every_run(ranking)).encode()
+    files["report.html"] = _page(ranking, results, shown, drawn, mark).encode()
     for picture in drawn:
-        write_atomically(out / f"{picture.name}.png", picture.png)
-        write_atomically(out / f"{picture.name}.pdf", picture.pdf)
-    # A table that has become empty must not live on from an earlier call.
-    for name in (table.name for table in tables if not table.rows):
-        for suffix in ("csv", "md", "tex", "png", "pdf"):
-            (out / f"{name}.{suffix}").unlink(missing_ok=True)
+        files |= {f"{picture.name}.png": picture.png, f"{picture.name}.pdf": picture.pdf}
+    optional = [f"{x.name}.{suffix}" for x in tables for suffix in ("csv", "md", "tex")]
+    replace_files(out, "report", files, optional)
     return shown
 
 
@@ -72,11 +66,10 @@ def _defined(table: Table) -> Table:
     return replace(table, definitions=table.definitions + symbols_in(texts) + bold)
 
 
-def write_table(table: Table, out: Path, flags: Sequence[str]) -> None:
+def table_files(table: Table, flags: Sequence[str] = ()) -> dict[str, bytes]:
     read = _defined(table)
     texts = {"csv": as_csv(table, flags), "md": as_markdown(read), "tex": as_latex(read)}
-    for suffix, text in texts.items():
-        write_atomically(out / f"{table.name}.{suffix}", text.encode())
+    return {f"{table.name}.{suffix}": text.encode() for suffix, text in texts.items()}
 
 
 def _page(

@@ -1,18 +1,20 @@
 """A sweep's folder. Only the driver writes to it, so a cluster needs no shared disk."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
-import filelock
-
-from gamrl_ray.errors import DamagedFileError, UserError, require
+from gamrl_ray.errors import DamagedFileError, require
+from gamrl_ray.results.model_files import ModelFiles
+from gamrl_ray.results.ownership import hashed_files, locked, refuse_foreign
 from gamrl_ray.results.plan import Plan
 from gamrl_ray.results.ranking import Ranking
 from gamrl_ray.results.records import RESULTS_VERSION, Record
-from gamrl_ray.storage import read_json, write_json
+from gamrl_ray.storage import file_name, read_json, write_json
 
 Say = Callable[[str], None]
+# Their files are named by hashes. In the order in which a run's files are written.
+HASHED_FOLDERS = ("cache", "private", "models", "records", "checkpoints")
 
 
 class SweepFolder:
@@ -24,10 +26,11 @@ class SweepFolder:
         self.tables = self.path / "tables"
 
     def record_path(self, run_id: str) -> Path:
-        return self.path / "records" / f"{run_id}.json"
+        return self.path / "records" / file_name(f"{run_id}.json")
 
-    def model_path(self, run_id: str) -> Path:
-        return self.path / "models" / f"{run_id}.safetensors"
+    def model_files(self, run_id: str) -> ModelFiles:
+        name = file_name(f"{run_id}.safetensors")
+        return ModelFiles(self.path / "models" / name, self.path / "private" / name)
 
     def cache_path(self, key: str) -> Path:
         """By version, so that a corrected run never builds on an uncorrected prior or λ."""
@@ -53,17 +56,17 @@ class SweepFolder:
     def ranking(self, say: Say) -> Ranking:
         return Ranking(self.read_plan(), self.records(say))
 
-    @contextmanager
-    def locked(self) -> Iterator[None]:
-        """The system lets go of the lock when its process ends, however it ends."""
-        lock = filelock.FileLock(self.path / ".lock", blocking=False)
-        try:
-            lock.acquire()
-        except filelock.Timeout:
-            raise UserError(f"another sweep is running in {self.path}") from None
-        except OSError as error:
-            raise UserError(f"cannot write to {self.path}: {error.strerror}") from None
-        try:
-            yield
-        finally:
-            lock.release()
+    def locked(self) -> AbstractContextManager[None]:
+        return locked(self.path, "sweep")
+
+    def check_is_free(self) -> None:
+        """Unless it holds a sweep, whatever has the name of a sweep's file is someone else's."""
+        if not self.plan_path.exists():
+            files = self.config_path, self.optuna_path, self.tables
+            refuse_foreign([*files, *(self.path / name for name in HASHED_FOLDERS)])
+
+    def remove_checkpoints(self) -> None:
+        for path in hashed_files(folder := self.path / "checkpoints"):
+            path.unlink()
+        with suppress(OSError):  # it is not there, or holds something else
+            folder.rmdir()

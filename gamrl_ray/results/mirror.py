@@ -5,20 +5,22 @@ import shutil
 import tempfile
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
 
-from gamrl_ray.errors import UserError, require
-from gamrl_ray.results.folder import SweepFolder
+from gamrl_ray.errors import DamagedFileError, UserError, require
+from gamrl_ray.results.folder import HASHED_FOLDERS, SweepFolder
+from gamrl_ray.results.model_files import ModelFiles
+from gamrl_ray.results.ownership import HASHED_NAME, MANIFEST, hashed_files, listed_files
 from gamrl_ray.results.plan import Plan
-from gamrl_ray.storage import from_json, write_atomically
+from gamrl_ray.storage import file_name, from_json, write_atomically
 
-PLAN = "sweep.json"
+PLAN, CONFIG = "sweep.json", "config.yaml"
 # In the order of sending, so that a record never gets there before its model.
-FOLDERS = ("cache", "models", "records", "checkpoints", "tables")
-# These never change once they are written.
-LASTING = ("cache", "models")
+FOLDERS = (*HASHED_FOLDERS, "tables")
 TRANSFERS_AT_ONCE = 16
+# Left alone, PyArrow tries Google's store for 15 minutes.
+RETRY_SECONDS = 10
 
 
 class Unreachable(UserError):
@@ -33,6 +35,8 @@ class Mirror:
         self._announce = announce
         self.uri, self._fs = uri, fs
         local = None if "://" in uri else Path(uri).expanduser().absolute().as_uri()
+        if uri.startswith(("gs://", "gcs://")) and "retry_limit_seconds=" not in uri:
+            local = f"{uri}{'&' if '?' in uri else '?'}retry_limit_seconds={RETRY_SECONDS}"
         try:
             with self._talking():
                 self._store, root = fs.FileSystem.from_uri(local or uri)
@@ -41,6 +45,7 @@ class Mirror:
         self._root = PurePosixPath(root)
         # What the mirror is known to have of each file: its size, and when it was written.
         self._sent: dict[str, tuple[int, int]] | None = None
+        self._mirrored_plan: Plan | None = None
 
     @contextmanager
     def _talking(self) -> Iterator[None]:
@@ -55,6 +60,13 @@ class Mirror:
         with self._talking():
             found = self._store.get_file_info(everything)
         sizes = {x.path.removeprefix(f"{self._root}/"): x.size for x in found if x.is_file}
+        if PLAN not in sizes:
+            taken = [x for x in sizes if x == CONFIG or x.partition("/")[0] in FOLDERS]
+            require(
+                not taken,
+                f"{self.uri} holds no sweep, but has {min(taken, default='')}: move that, or "
+                "choose another --mirror",
+            )
         return {name: size for name, size in sizes.items() if _belongs(name)}
 
     def _read(self, name: str) -> bytes:
@@ -87,7 +99,7 @@ class Mirror:
         write_atomically(folder.path / name, self._read(name))
 
     def pull(self, folder: SweepFolder, folders: tuple[str, ...] = FOLDERS) -> bool:
-        """Fetch what the folder lacks. False if the mirror holds no sweep."""
+        """Fetch what the folder lacks or has only as a failure. False if there is no sweep."""
         sizes = self._sizes()
         if (plan := self._plan(sizes, folder)) is None:
             return False
@@ -95,45 +107,67 @@ class Mirror:
             self.fetch(folder, PLAN)
         wanted = (x for x in sizes if "/" not in x or x.partition("/")[0] in folders)
         lacking = [name for name in wanted if not (folder.path / name).exists()]
+        lacking += [
+            name
+            for name, size in sizes.items()
+            if name.startswith("records/") and (own := folder.path / name).exists()
+            if own.stat().st_size != size and not _is_final(own.read_bytes())
+        ]
         with ThreadPoolExecutor(TRANSFERS_AT_ONCE) as pool:
             list(pool.map(lambda name: self.fetch(folder, name), lacking))
         return True
 
     def push(self, folder: SweepFolder) -> Iterator[str]:
-        """Send what is new, yielding each name. Of the rest, only finished checkpoints go."""
+        """Send what is new, yielding each name. Only finished runs' checkpoints are deleted."""
         # Listed backwards, so that a listed record's model is listed too.
-        groups = [sorted(folder.path.glob(f"{name}/[!.]*")) for name in reversed(FOLDERS)]
-        files = [[x for x in (folder.plan_path, folder.config_path) if x.exists()], *groups[::-1]]
+        groups = [hashed_files(folder.path / name) for name in reversed(HASHED_FOLDERS)][::-1]
         if self._sent is None:
-            self._plan(sizes := self._sizes(), folder)
+            self._mirrored_plan = self._plan(sizes := self._sizes(), folder)
             self._sent = {name: (size, 0) for name, size in sizes.items()}
+        if not (self._mirrored_plan and _is_later(self._mirrored_plan, folder.read_plan())):
+            tables = [[folder.tables / MANIFEST], listed_files(folder.tables)]
+            groups = [[folder.plan_path], [folder.config_path], *groups, *tables]
         with ThreadPoolExecutor(TRANSFERS_AT_ONCE) as pool:
-            for group in files:
+            for group in groups:
                 yield from filter(None, pool.map(lambda path: self._send(folder, path), group))
         for name in [x for x in self._sent if x.startswith("checkpoints/")]:
             if not (folder.path / name).exists():
-                with self._talking():
+                with self._talking(), suppress(FileNotFoundError):
                     self._store.delete_file(str(self._root / name))
                 del self._sent[name]
 
     def _send(self, folder: SweepFolder, path: Path) -> str | None:
         assert self._sent is not None
-        name = path.relative_to(folder.path).as_posix()
+        name, kind = path.relative_to(folder.path).as_posix(), path.parent.name
         try:
             stat, (size, written) = path.stat(), self._sent.get(name, (-1, 0))
-            # A record is only replaced by its retry, whose size is another.
-            is_lasting = path.parent.name in LASTING or (
-                path.parent.name == "records" and not written
-            )
-            if size == stat.st_size and (is_lasting or written == stat.st_mtime_ns):
+            # A hash names these, so one of the same size is the same. A retry's record is not.
+            is_same = kind in ("cache", "private", "models") or (kind == "records" and not written)
+            if size == stat.st_size and (is_same or written == stat.st_mtime_ns):
                 return None
             content = path.read_bytes()
         except (FileNotFoundError, IsADirectoryError):  # as when a run has just finished
             return None
-        self._announce(len(content))
-        self._write(name, content)
+        is_replacing = size >= 0 and kind in ("private", "models", "records")
+        is_kept = is_replacing and self._has_finished(path.stem)
+        if not is_kept:
+            self._announce(len(content))
+            self._write(name, content)
         self._sent[name] = stat.st_size, stat.st_mtime_ns
-        return name
+        return None if is_kept else name
+
+    def _has_finished(self, run_id: str) -> bool:
+        """If so, the mirror's files of that run stay, whatever this folder has."""
+        name = f"records/{run_id}.json"
+        return name in (self._sent or ()) and _is_final(self._read(name))
+
+
+def _is_final(record: bytes) -> bool:
+    """A run that failed, or whose record is damaged, may be run again."""
+    try:
+        return from_json(record, "a record").get("status", "failed") != "failed"
+    except DamagedFileError:
+        return False
 
 
 def _is_later(plan: Plan, than: Plan) -> bool:
@@ -153,8 +187,10 @@ def _is_same_sweep(own: Plan, mirrored: Plan) -> bool:
 def _belongs(name: str) -> bool:
     *folders, file = name.split("/")
     if not folders:
-        return name in (PLAN, "config.yaml")
-    return len(folders) == 1 and folders[0] in FOLDERS and not file.startswith(".")
+        return name in (PLAN, CONFIG)
+    if folders == ["tables"]:
+        return file in (MANIFEST, file_name(file))
+    return len(folders) == 1 and folders[0] in FOLDERS and bool(HASHED_NAME.fullmatch(file))
 
 
 class MirroredFolder(SweepFolder):
@@ -166,10 +202,12 @@ class MirroredFolder(SweepFolder):
         self._mirror = Mirror(uri)
         require(self._mirror.pull(self, ("records",)), f"{uri} holds no sweep")
 
-    def model_path(self, run_id: str) -> Path:
-        if not (path := super().model_path(run_id)).exists():
-            self._mirror.fetch(self, f"models/{path.name}")
-        return path
+    def model_files(self, run_id: str) -> ModelFiles:
+        files = super().model_files(run_id)
+        self._mirror.fetch(self, f"models/{files.shared.name}")
+        with suppress(Unreachable):  # not every run has one, and a sweep may be shared without
+            self._mirror.fetch(self, f"private/{files.private.name}")
+        return files
 
 
 def folder_at(place: str | Path) -> SweepFolder:

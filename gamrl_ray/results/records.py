@@ -8,7 +8,7 @@ from typing import Any, Literal
 from gamrl_ray.storage import Json, digest, read_json, validated, write_json
 
 # Raise this when a change to the code alters results, and list the change in docs/formats.md.
-RESULTS_VERSION = 2
+RESULTS_VERSION = 3
 # The first entry of every id's hash. It never changes, so stored runs keep their ids.
 ID_SCHEME = 1
 Phase = Literal["search", "eval"]
@@ -96,6 +96,13 @@ class Record:
     def read(cls, path: Path) -> "Record":
         """From a record's file, or from result.json."""
         return cls.from_json(read_json(path), path)
+
+    @property
+    def aims_at_target(self) -> bool:
+        """Such a run returns its best policy, and says which. In format 1 none did."""
+        if self.results_version == 1:
+            return self.setting.algorithm != "reinforce"
+        return "best_step" in self.metrics
 
     @property
     def reason(self) -> str:

@@ -2,11 +2,11 @@
 
 import functools
 import platform
-import resource
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Collection
+from contextlib import nullcontext
 from dataclasses import asdict, replace
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
@@ -16,18 +16,18 @@ import torch
 
 from gamrl_ray import progress
 from gamrl_ray.checkpoints import SECONDS
-from gamrl_ray.errors import DivergedError, UserError, require
+from gamrl_ray.errors import DivergedError, require
 from gamrl_ray.features.calls import remembering_calls
 from gamrl_ray.models.devices import choose_device, run_conditions
 from gamrl_ray.results.folder import SweepFolder
 from gamrl_ray.results.records import Point, Record, Replicate, Setting, finite
+from gamrl_ray.runs.folder import RunFolder
 from gamrl_ray.runs.unfinished import Unfinished
-from gamrl_ray.storage import Bundle, Json, read_json, write_json
+from gamrl_ray.storage import Bundle, Json, is_ours, read_json
 from gamrl_ray.tasks.base import Task
 from gamrl_ray.user_code.algorithms import AlgorithmSpec
 from gamrl_ray.user_code.trust import Trust
 
-RESULT, MODEL = "result.json", "model.safetensors"
 Watcher = Callable[[dict[str, float | None]], None]
 
 
@@ -53,13 +53,24 @@ def _software() -> Json:
     return {"versions": versions, "commit": commit}
 
 
+def _peak_bytes() -> int:
+    if sys.platform == "win32":
+        import psutil
+
+        return int(psutil.Process().memory_info().peak_wset)
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
+        1 if sys.platform == "darwin" else 1024
+    )
+
+
 def _provenance(device: torch.device) -> Json:
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return _software() | {
         "device": torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu",
         "threads": torch.get_num_threads(),
         "host": platform.node(),
-        "peak_memory_mb": round(peak / (2**20 if sys.platform == "darwin" else 2**10)),
+        "peak_memory_mb": round(_peak_bytes() / 2**20),
     }
 
 
@@ -116,49 +127,34 @@ def run_alone(
     **params: Any,
 ) -> tuple[Record, Bundle | None]:
     """One run without Ray, the same as a sweep's evaluation run of that setting."""
+    folder = None if out is None else RunFolder(out)
     if from_sweep is not None:
         task = task.carrying_on(SweepFolder(from_sweep).read_plan().options)
-    elif out is not None and (stored := Path(out, RESULT).expanduser()).is_file():
-        task = task.carrying_on(read_json(stored).get("options") or {})
+    elif folder and is_ours(folder.result_path):
+        task = task.carrying_on(read_json(folder.result_path).get("options") or {})
     name, variants = task.adopt(algorithm) if algorithm else None, task.variants()
     if from_sweep is not None:
         cell, best = SweepFolder(from_sweep).ranking(lambda message: None).best_cell(size, name)
+        inherited = {k: v for k, v in best.params.items() if k not in params}
+        Trust(trust).admit_settings([*inherited.values(), *[cell.algorithm] * (algorithm is None)])
         size, name, params, variants = cell.size, cell.algorithm, best.params | params, variants[:1]
-        if algorithm is None:
-            Trust(Path(from_sweep).expanduser(), trust).admit_algorithm(name)
     size = task.default_sizes()[0] if size is None else size
     name = name or task.adopt(task.default_algorithm())
     config = task.configured(name, size, params)
     require(len(variants) == 1, f"a single run takes one of {', '.join(variants)}; sweep several")
     setting = Setting(size, name, seed, asdict(config) | params, variants[0])
     setting = replace(setting, code=task.fingerprint(name, [params]))
-    if out is not None:
-        out = Path(out).expanduser()
-        _check_destination(out, task, setting)
     chosen = choose_device(device)
-    unfinished = Unfinished(out, setting.run_id(task.id), checkpoint_seconds)
-    with run_conditions(threads), remembering_calls(), progress.showing():
-        prepared = unfinished.prepared(lambda: prepare(task, task.replicate_of(setting), chosen))
-        with unfinished.checkpointing("policy"):
-            record, model = run_setting(task, setting, prepared, chosen, watch)
-    if out is not None:
-        if model is not None:
-            model.write(Path(out, MODEL))
-        write_json(
-            Path(out, RESULT), record.to_result() | {"task": task.name, "options": task.identity()}
-        )
-        unfinished.remove()
+    unfinished = Unfinished(
+        folder.path if folder else None, setting.run_id(task.id), checkpoint_seconds
+    )
+    with folder.claimed(task, setting) if folder else nullcontext():
+        with run_conditions(threads), remembering_calls(), progress.showing():
+            replicate = task.replicate_of(setting)
+            prepared = unfinished.prepared(lambda: prepare(task, replicate, chosen))
+            with unfinished.checkpointing("policy"):
+                record, model = run_setting(task, setting, prepared, chosen, watch)
+        if folder:
+            folder.write(task, record, model)
+            unfinished.remove()
     return record, model
-
-
-def _check_destination(out: Path, task: Task, setting: Setting) -> None:
-    """Find out before training, not after, that the result cannot be kept."""
-    existing = next(folder for folder in (out, *out.absolute().parents) if folder.exists())
-    require(existing.is_dir(), f"--out {out}: {existing} is a file, not a folder")
-    require(not SweepFolder(out).plan_path.exists(), f"{out} holds a sweep: choose another --out")
-    if (out / RESULT).exists():
-        stored = read_json(out / RESULT)
-        # A run may be repeated with edited code, as when one works on a loss.
-        same = replace(setting, code=(stored.get("setting") or {}).get("code"))
-        if stored.get("run_id") != same.run_id(task.id) and stored.get("status") == "ok":
-            raise UserError(f"{out} holds a run with other settings: choose another --out")

@@ -10,9 +10,9 @@ from gamrl_ray.models.networks import register_network
 from gamrl_ray.results.folder import SweepFolder
 from gamrl_ray.results.mirror import folder_at
 from gamrl_ray.results.records import Record
-from gamrl_ray.runs.executing import MODEL, RESULT
+from gamrl_ray.runs.folder import RunFolder
 from gamrl_ray.runs.trained import Run
-from gamrl_ray.storage import Bundle, validated
+from gamrl_ray.storage import validated
 from gamrl_ray.user_code.trust import Trust
 
 
@@ -29,30 +29,30 @@ def load_run(
     """A run that `train` wrote, or a sweep's winner on its first evaluation seed.
 
     A sweep's default is its largest size, and there the algorithm that the search scored best.
-    `trust` names modules whose code the run may call, though they are not plainly your own.
+    `trust` names modules whose code the run may call, though you have never named it.
     `network` is the run's class, if only a script or a notebook defines it.
     """
     folder = folder_at(path)
     path = folder.path
     if folder.plan_path.exists():
         record = _winning_run(folder, size, algorithm, variant)
-        model = folder.model_path(record.run_id)
+        files = folder.model_files(record.run_id)
     else:
-        require(Path(path, RESULT).is_file(), f"{path} holds neither a run nor a sweep")
-        record, model = Record.read(Path(path, RESULT)), Path(path, MODEL)
+        single = RunFolder(path)
+        require(single.result_path.is_file(), f"{path} holds neither a run nor a sweep")
+        record, files = Record.read(single.result_path), single.model
         setting = record.setting
         asked = [(size, setting.size), (algorithm, setting.algorithm), (variant, setting.variant)]
         for wanted, found in asked:
             require(wanted in (None, found), f"{path} holds one run, with {found} and not {wanted}")
     if record.status != "ok":
         return Run(record, None, device)
-    require(model.is_file(), f"{model} is missing")
     if network is not None:
         register_network(network)
-    bundle = Bundle.read(model)
+    bundle = files.read(record)
     if bundle.info.get("kind") == "sequences":
-        validated(Description, bundle.info, model)
-    return Run(record, bundle, device, Trust(path, trust), model_cache)
+        validated(Description, bundle.info, files.shared)
+    return Run(record, bundle, device, Trust(trust), model_cache)
 
 
 def _winning_run(

@@ -3,23 +3,27 @@
 import copy
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
+from torch import Tensor
+
+from gamrl_ray.console import say
 from gamrl_ray.errors import UserError, require
 from gamrl_ray.evaluation import stored
-from gamrl_ray.evaluation.metrics import TRUSTED_ESS
-from gamrl_ray.inference.pool import LogEnergy, Pool
-from gamrl_ray.inference.quasi_rejection import QuasiRejection
+from gamrl_ray.features.calls import remembering_calls
+from gamrl_ray.inference.pool import LogEnergy
 from gamrl_ray.inference.smc import Smc
-from gamrl_ray.models.devices import choose_device
-from gamrl_ray.models.policy import Policy
+from gamrl_ray.models.devices import choose_device, run_conditions
+from gamrl_ray.models.sampler import Sampler
 from gamrl_ray.models.translator import Translator
 from gamrl_ray.results.records import Record
 from gamrl_ray.runs.executing import run_alone
 from gamrl_ray.runs.stored_models import Pretrained, Sequences
+from gamrl_ray.runs.target import TargetSamplers
 from gamrl_ray.seeding import stream
 from gamrl_ray.sequences.batch import Batch
 from gamrl_ray.sequences.text import composed
@@ -27,9 +31,10 @@ from gamrl_ray.storage import Bundle, Json
 from gamrl_ray.tasks.base import Task
 from gamrl_ray.tasks.bleu.subwords import Subwords
 from gamrl_ray.tasks.bleu.translation import TextModel
+from gamrl_ray.tasks.custom import EnergyTask
 from gamrl_ray.user_code.trust import Trust
 
-Model = Literal["policy", "prior"]
+Model = Literal["target", "policy", "prior"]
 
 
 @dataclass(frozen=True)
@@ -41,7 +46,6 @@ class Filtered:
     total_variation: float
     # False where the estimates rest on too small an effective sample.
     trusted: bool
-    batch: Batch = field(default=Batch.of([]), repr=False, compare=False)
 
 
 @dataclass(frozen=True)
@@ -54,6 +58,16 @@ class Resampled:
     batch: Batch = field(default=Batch.of([]), repr=False, compare=False)
 
 
+@contextmanager
+def _using_models() -> Iterator[None]:
+    with run_conditions(threads=None), remembering_calls():
+        yield
+
+
+def _finite(values: Tensor) -> list[float | None]:
+    return [x if math.isfinite(x) else None for x in values.tolist()]
+
+
 class Run:
     """A finished run, from `train` or `load_run`."""
 
@@ -64,8 +78,13 @@ class Run:
         device: str = "auto",
         trust: Trust | None = None,
         model_cache: str | Path | None = None,
+        log_energy: LogEnergy | None = None,
     ) -> None:
-        """`trust` is for a run from a file, whose code may not be the user's."""
+        """`trust` is for a run from a file. `log_energy` is the task's own, which no file holds."""
+        self._log_energy = log_energy
+        # By the function that was given for the energy, if any.
+        self._targets: dict[LogEnergy | None, TargetSamplers] = {}
+        self._defaults: dict[LogEnergy | None, Model] = {}
         self._trust, self._admitted = trust, set[str]()
         self.record, self._bundle, self._device = record, bundle, choose_device(device)
         self._model_cache = Path(model_cache) if model_cache else None
@@ -84,7 +103,7 @@ class Run:
         require(self.is_language_model, "only a run of the lm task takes a prompt")
         other = copy.copy(self)
         vars(other).pop("stored", None)
-        other._prompt = prompt
+        other._prompt, other._targets, other._defaults = prompt, {}, {}
         return other
 
     @cached_property
@@ -96,55 +115,96 @@ class Run:
         return Pretrained(*own, is_trusted, self._prompt, self._model_cache)
 
     def sample(
-        self, n: int, model: Model = "policy", seed: int = 0, particles: int | None = None
+        self,
+        n: int,
+        model: Model | None = None,
+        seed: int = 0,
+        particles: int | None = None,
+        log_energy: LogEnergy | None = None,
     ) -> list[str]:
+        """By default of the target p, wherever the run has its energy and aimed at it."""
         if particles is not None:
-            require(model == "policy", "--particles works on the policy, not on --model prior")
-            return self.smc(n, particles, seed).sequences
-        return [text for chunk in self.sample_chunks(n, model, seed) for text in chunk]
+            require(model != "prior", "--particles works on the policy, not on --model prior")
+            return self.smc(n, particles, seed, log_energy).sequences
+        batches = self.draw(self.sampler(model, log_energy), n, seed)
+        return [text for batch in batches for text in self.stored.codec.decode(batch)]
 
-    def sample_chunks(self, n: int, model: Model = "policy", seed: int = 0) -> Iterator[list[str]]:
-        """The same samples as `sample`, a bounded number at a time."""
-        return (self.stored.codec.decode(batch) for batch in self.sample_batches(n, model, seed))
+    @_using_models()
+    def sampler(self, model: Model | None = None, log_energy: LogEnergy | None = None) -> Sampler:
+        if model is None and log_energy not in self._defaults:
+            self._defaults[log_energy] = self._default_model(log_energy)
+        model = model or self._defaults[log_energy]
+        require(
+            model in get_args(Model), f"the model must be target, policy or prior, not {model!r}"
+        )
+        return self.target(log_energy).default if model == "target" else self.stored.network(model)
 
-    def sample_batches(self, n: int, model: Model = "policy", seed: int = 0) -> Iterator[Batch]:
+    def _default_model(self, log_energy: LogEnergy | None) -> Model:
+        self.stored.network("policy")  # whose own faults have no way round
+        try:
+            require(
+                self.record.aims_at_target, f"{self.record.setting.algorithm} does not aim at p"
+            )
+            self.target(log_energy)
+        except UserError as error:
+            if log_energy is not None and self.record.aims_at_target:
+                raise
+            say(f"warning: these are samples of the policy, not of the target p, since {error}")
+            return "policy"
+        return "target"
+
+    @_using_models()
+    def target(self, log_energy: LogEnergy | None = None) -> TargetSamplers:
+        if log_energy not in self._targets:
+            energy = self.stored.energy(log_energy or self._log_energy)
+            self._targets[log_energy] = TargetSamplers(
+                self.stored, self.stored.network("policy"), energy
+            )
+        return self._targets[log_energy]
+
+    def draw(self, sampler: Sampler, n: int, seed: int) -> Iterator[Batch]:
+        """A bounded number at a time."""
         require(n >= 0, f"the number of samples must be at least 0, not {n}")
-        network, generator = self._network(model), stream(seed, "sampling", self._device)
+        generator = stream(seed, "sampling", self._device)
         for start in range(0, n, self.stored.chunk):
-            yield network.sample(min(self.stored.chunk, n - start), generator)
+            with _using_models():
+                batch = sampler.sample(min(self.stored.chunk, n - start), generator)
+            yield batch
 
+    @_using_models()
     def details(
-        self, batch: Batch, model: Model = "policy", log_energy: LogEnergy | None = None
+        self, batch: Batch, sampler: Sampler | None, energy: LogEnergy | None
     ) -> list[Json]:
-        """Each sample's `text`, `tokens`, `log_prob` and, if the run can tell, `log_energy`."""
-        stored, network = self.stored, self._network(model)
+        """Each sample's `text`, `tokens`, `log_prob` under the sampler and `log_energy`."""
+        stored = self.stored
         ids = [
             [token + stored.offset for token in row]
-            + [stored.ends[0]] * (len(row) < network.max_length)
+            + [stored.ends[0]] * (len(row) < stored.max_length)
             for row in batch.rows()
         ]
-        columns = {"text": stored.codec.decode(batch), "tokens": ids}
-        scores = {"log_prob": network.log_prob(batch)}
-        if stored.has_energy or log_energy:
-            scores["log_energy"] = stored.energy(log_energy)(batch)
-        columns |= {
-            k: [x if math.isfinite(x) else None for x in v.tolist()] for k, v in scores.items()
-        }
+        columns: Json = {"text": stored.codec.decode(batch), "tokens": ids}
+        columns["log_prob"] = _finite(sampler.log_prob(batch)) if sampler else [None] * len(batch)
+        if energy is not None:
+            columns["log_energy"] = _finite(energy(batch))
         return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
+    @_using_models()
     def score(
-        self, sequences: Sequence[str | Sequence[int]], model: Model = "policy"
+        self,
+        sequences: Sequence[str | Sequence[int]],
+        model: Model = "policy",
+        log_energy: LogEnergy | None = None,
     ) -> list[float]:
         """Log-probabilities in nats of texts, or of `tokens`; -inf past the model's length cap."""
-        network, scores = self._network(model), list[float]()
-        for start in range(0, len(sequences), self.stored.chunk):
+        stored, sampler, scores = self.stored, self.sampler(model, log_energy), list[float]()
+        for start in range(0, len(sequences), stored.chunk):
             rows = []
-            for number, each in enumerate(sequences[start : start + self.stored.chunk], start + 1):
+            for number, each in enumerate(sequences[start : start + stored.chunk], start + 1):
                 try:
-                    rows.append(self._tokens(each, network.symbols)[: network.max_length + 1])
+                    rows.append(self._tokens(each, len(stored.codec))[: stored.max_length + 1])
                 except UserError as error:
                     raise UserError(f"sequence {number}: {error}") from None
-            scores += network.log_prob(Batch.of(rows).to(self._device)).tolist()
+            scores += sampler.log_prob(Batch.of(rows).to(self._device)).tolist()
         return scores
 
     def _tokens(self, sequence: str | Sequence[int], symbols: int) -> list[int]:
@@ -161,26 +221,24 @@ class Run:
         )
         return [each - stored.offset for each in ids]
 
+    @_using_models()
     def quasi_rejection(
         self, n: int, beta: float, seed: int = 0, log_energy: LogEnergy | None = None
     ) -> Filtered:
         """Keep x ~ π with probability min(1, p(x) / (β π(x))). A higher β is closer and slower."""
-        policy, energy = self._with_energy(n, log_energy)
-        generator = stream(seed, "sampling", self._device)
-        reference = self.stored.reference(generator)
-        cover = reference.joined(policy, Pool.draw(energy, policy, self.stored.enough, generator))
-        sampler = QuasiRejection.calibrate(energy, policy, beta, *cover)
-        batch, trusted = sampler.sample(n, generator), min(reference.pool.ess, cover[0].ess)
-        estimates = sampler.acceptance, sampler.total_variation, trusted >= TRUSTED_ESS
-        return Filtered(self.stored.codec.decode(batch), *estimates, batch)
+        sampler = (target := self.target(log_energy)).at(beta)
+        texts = [x for each in self.draw(sampler, n, seed) for x in self.stored.codec.decode(each)]
+        threshold = sampler.threshold
+        return Filtered(texts, threshold.acceptance, threshold.total_variation, target.is_trusted)
 
+    @_using_models()
     def smc(
         self, n: int, particles: int, seed: int = 0, log_energy: LogEnergy | None = None
     ) -> Resampled:
         """Each sample is from an SMC run of its own. More particles are closer to p, and slower."""
-        policy, energy = self._with_energy(n, log_energy)
-        generator = stream(seed, "sampling", self._device)
-        batch, log_z = Smc(energy, policy, particles).sample(n, generator)
+        require(n >= 0, f"the number of samples must be at least 0, not {n}")
+        target, generator = self.target(log_energy), stream(seed, "sampling", self._device)
+        batch, log_z = Smc(target.energy, target.policy, particles).sample(n, generator)
         texts = self.stored.codec.decode(batch)
         if not n:
             return Resampled(texts, math.nan, math.nan, batch)
@@ -188,18 +246,16 @@ class Run:
         error = float(shares.std()) / math.sqrt(len(log_z)) if len(log_z) > 1 else math.nan
         return Resampled(texts, float(log_z.logsumexp(0)) - math.log(len(log_z)), error, batch)
 
-    def _with_energy(self, n: int, function: LogEnergy | None) -> tuple[Policy, LogEnergy]:
-        require(n >= 0, f"the number of samples must be at least 0, not {n}")
-        return self._network("policy"), self.stored.energy(function)
-
     def file_sequences(self) -> list[str] | None:
         """All that the data file had, where it was small enough to store."""
         return stored.restore_texts(self._stored("lm" if self.is_language_model else "sequences"))
 
+    @_using_models()
     def translate(
         self, sentences: Sequence[str], model: Model = "policy", seed: int | None = None
     ) -> list[str]:
         """Greedy, or sampled if there is a seed. A blank sentence stays blank."""
+        require(model in ("policy", "prior"), f"the model must be policy or prior, not {model!r}")
         bundle = self._stored("translator")
         translator = TextModel(
             Translator.restore(bundle, model, self._device), Subwords.restore(bundle)
@@ -223,10 +279,6 @@ class Run:
         require(found == kind, f"this run's model is not for {uses[kind]}: use {other}")
         return self._bundle
 
-    def _network(self, model: Model) -> Policy:
-        require(model in ("policy", "prior"), f"the model must be policy or prior, not {model!r}")
-        return self.stored.network(model)
-
     def _admit(self, name: str) -> bool:
         """Import the code that is needed now, once, if the rule allows it."""
         if self._trust is None or name in self._admitted:
@@ -240,5 +292,6 @@ def train(
     task: Task, out: str | Path | None = None, *, device: str = "auto", **settings: Any
 ) -> Run:
     """One run without Ray. Takes the flags of `gamrl train` by name, such as size and lr."""
-    cache = getattr(task, "model_cache", None)
-    return Run(*run_alone(task, out, device=device, **settings), device, model_cache=cache)
+    record, model = run_alone(task, out, device=device, **settings)
+    energy = task.log_energy if isinstance(task, EnergyTask) else None
+    return Run(record, model, device, None, getattr(task, "model_cache", None), energy)

@@ -1,6 +1,5 @@
 """What a single run keeps in its folder until it ends, so that the same command carries on."""
 
-import shutil
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
@@ -45,6 +44,8 @@ class Unfinished:
         return prepared
 
     def remove(self) -> None:
-        shutil.rmtree(self._folder(), ignore_errors=True)
-        with suppress(OSError):  # it is not there, or holds something else
-            self._folder().parent.rmdir()
+        for name in ("prepared", "prior", "policy"):
+            (self._folder() / f"{name}.safetensors").unlink(missing_ok=True)
+        for folder in (self._folder(), self._folder().parent):
+            with suppress(OSError):  # it is not there, or holds something else
+                folder.rmdir()

@@ -6,12 +6,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 from gamrl_ray.errors import UserError, require
-from gamrl_ray.sequences.delimited import Delimited
-from gamrl_ray.sequences.headers import Header
+from gamrl_ray.sequences.tables import MISSING, Header, Table
 from gamrl_ray.sequences.text import read_lines
 
 MAX_ROWS = 1_500_000
-MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-"}
 SUMMARY = re.compile(r"(grand )?totals?:?|sum:?|mean:?|average:?", re.IGNORECASE)
 
 
@@ -30,8 +28,9 @@ def read_log_rewards(
     require(column != reward, f"{column!r} cannot hold both the sequences and their rewards")
     found: dict[str, tuple[float, int]] = {}
     total = 0.0
-    rows = Delimited(path, lines, header).rows(column, reward)
+    rows = Table(path, lines, header).rows(column, reward)
     for above, (number, text, (cell,)) in enumerate(rows):
+        require("\n" not in text, f"{path}, line {number}: {column!r} holds a line break")
         value = _log_reward(cell, is_log, f"{path}, line {number}: {reward!r}")
         if above > 1 and SUMMARY.fullmatch(text):
             # "mean" is also a word and a peptide, so the value has to fit too.

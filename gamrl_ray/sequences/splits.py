@@ -1,6 +1,7 @@
-"""Training, validation and test splits that no duplicate crosses."""
+"""Training, validation and test splits."""
 
 import random
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Generic, TypeVar
@@ -9,6 +10,8 @@ from gamrl_ray.errors import require
 
 Item = TypeVar("Item")
 HELD_OUT_SHARE = 0.1
+# Past either share of a file, for all repeats or for one sequence's, repeats are frequencies.
+REPEATS_SHARE, ONE_SEQUENCE_SHARE = 0.1, 0.002
 
 
 @dataclass(frozen=True)
@@ -66,3 +69,30 @@ def split(
         f"{len(splits.validation)} for validation and {len(splits.test)} for test",
     )
     return splits
+
+
+def split_texts(parts: list[list[str]], seed: int, most_held_out: int) -> Splits[str]:
+    """`parts` is one file's texts, or given training, validation and test splits.
+
+    A few stray duplicates stay together, so that test CE is of unseen sequences. Where repeats
+    are common, holding out all copies of a sequence would change the frequencies. Rows are then
+    dealt out evenly, and each split has the file's frequencies.
+    """
+    texts = [text for part in parts for text in part]
+    counts = Counter(texts)
+    repeats, most = len(texts) - len(counts), max(counts.values())
+    if repeats <= REPEATS_SHARE * len(texts) and most <= max(2, ONE_SEQUENCE_SHARE * len(texts)):
+        return split(parts[0], str, seed, most_held_out, *parts[1:])
+    if len(parts) > 1:
+        return Splits(*parts)
+    require(len(texts) >= 3, f"too few records for three splits: there are {len(texts)}")
+    generator, distinct = random.Random(f"split {seed}"), sorted(counts)
+    generator.shuffle(distinct)
+    rows = [text for text in distinct for _ in range(counts[text])]
+    count, held_out = min(most_held_out, max(1, round(HELD_OUT_SHARE * len(rows)))), []
+    for _ in ("validation", "test"):
+        offset = generator.random()
+        places = {int((n + offset) * len(rows) / count) for n in range(count)}
+        held_out.append([text for n, text in enumerate(rows) if n in places])
+        rows = [text for n, text in enumerate(rows) if n not in places]
+    return Splits(rows, *held_out)

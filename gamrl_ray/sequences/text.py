@@ -10,11 +10,22 @@ from gamrl_ray.errors import UserError, require
 
 MAX_BYTES = 200 * 2**20
 COMPRESSED = (".gz", ".bgz")
+ARCHIVES = (".zip", ".tar", ".tgz", ".bz2", ".xz", ".zst", ".7z", ".rar")
+BINARY_TABLES = (".xlsx", ".xls", ".ods", ".parquet", ".arrow", ".feather")
 ESCAPE = re.compile(r"\\([\\nrt]|x[0-9a-f]{2}|u[0-9a-f]{4}|U00(0[0-9a-f]|10)[0-9a-f]{4})")
+
+
+def suffix_of(path: str | Path) -> str:
+    """In lower case, and of the file inside if it is gzipped."""
+    name = Path(Path(path).name.lower())
+    return Path(name.stem).suffix if name.suffix in COMPRESSED else name.suffix
 
 
 def read_lines(path: str | Path) -> list[str]:
     """UTF-8, gzipped if the name says so. Line `n` is at index `n - 1`, without its ending."""
+    suffix = suffix_of(path)
+    require(suffix not in ARCHIVES, f"{path} is a {suffix} archive: unpack it, or gzip the file")
+    require(suffix not in BINARY_TABLES, f"{path} is a {suffix} table: export it as CSV")
     opener = gzip.open if Path(path).suffix.lower() in COMPRESSED else open
     try:
         with opener(Path(path).expanduser(), "rb") as file:

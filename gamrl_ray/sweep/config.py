@@ -10,9 +10,8 @@ import yaml
 from gamrl_ray.errors import UserError, require
 from gamrl_ray.features import specs, text
 from gamrl_ray.options import hints_of, parse_value, required_type
-from gamrl_ray.results.folder import SweepFolder
 from gamrl_ray.results.plan import Plan
-from gamrl_ray.sequences.text import read_lines
+from gamrl_ray.sequences.text import composed, read_lines
 from gamrl_ray.storage import Json, write_atomically
 from gamrl_ray.sweep.settings import SweepSettings, as_text
 from gamrl_ray.tasks import TASKS
@@ -65,20 +64,17 @@ def parse_config(config: dict[str, list[str]], path: Path, *kinds: type) -> Json
 
 
 def admit_code(config: dict[str, list[str]], path: Path, trusted: Collection[str]) -> None:
-    """A config is a stored file. It came with the folder around it, if that holds a sweep."""
-    folder = SweepFolder(path.expanduser().absolute().parent)
-    trust = Trust(folder.path if folder.plan_path.exists() else None, trusted)
-    names = [
-        x
-        for key in ("task", "network", "algorithms", "feature", "require")
-        for x in config.get(key, [])
-    ]
-    names += [each.rpartition("=")[0] for each in config.get("moment", [])]
-    for each in config.get("search", []) + config.get("fix", []):
-        names += map(str.strip, each.rpartition("=")[2].split(","))
+    """A config is a stored file, which may be anyone's."""
+    trust = Trust(trusted)
+    trust.admit_settings(
+        x for key in ("task", "network", "algorithms") for x in config.get(key, [])
+    )
+    trust.admit_space(config.get("search", []) + config.get("fix", []))
+    features = [*config.get("feature", []), *config.get("require", [])]
+    features += [each.rpartition("=")[0] for each in config.get("moment", [])]
     is_code = text.names_a_function if "model" in config else specs.names_a_function
-    for name in dict.fromkeys(filter(is_code, names)):
-        trust.admit_algorithm(name)
+    for name in dict.fromkeys(filter(is_code, map(composed, features))):
+        trust.admit(name)
     for risk in ("trust_remote_code", "allow_pickle"):
         model = "".join(config.get("model", []))
         require(

@@ -1,6 +1,5 @@
 """A whole sweep, from its arguments to its tables."""
 
-import shutil
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -26,6 +25,7 @@ from gamrl_ray.sweep.studies import Database, importances
 from gamrl_ray.tasks.base import Task
 from gamrl_ray.tracking.tracker import Tracker
 from gamrl_ray.user_code.fingerprints import plug_in_modules, top_level
+from gamrl_ray.user_code.importing import remember_folder
 
 
 def run_sweep(task: Task, config: str | Path | None = None, **settings: Any) -> SweepResult:
@@ -38,10 +38,13 @@ def run_sweep(task: Task, config: str | Path | None = None, **settings: Any) -> 
     def stored_plan() -> Plan | None:
         return folder.read_plan() if folder.plan_path.exists() else None
 
+    folder.check_is_free()
     mirroring = Mirroring(folder, asked.mirror)
     mirroring.pull()
     if stored := stored_plan():
         task = task.carrying_on(stored.options)
+    else:
+        remember_folder(folder.path)
     # Bad input is refused before the folder is made. Under the lock, the plan is made for good.
     make_plan(task, asked, stored_plan(), lambda message: None)
     for caution in task.cautions():
@@ -72,11 +75,11 @@ def run_sweep(task: Task, config: str | Path | None = None, **settings: Any) -> 
                 with ProgressView(scheduler.ranking) as progress:
                     scheduler.listeners += [progress.note, tracker.record]
                     Executor(scheduler, capacity, asked, tracker.points, plug_ins).run()
-        shutil.rmtree(folder.checkpoint_path("").parent, ignore_errors=True)
+        folder.remove_checkpoints()
         ranking = folder.ranking(say)
         errors.print(for_terminal(best_so_far(ranking)))
         write_report(ranking, folder.tables, importances(ranking))
-        tracker.finish()
+        tracker.finish(importances)
     no_winner = [str(cell) for cell in plan.budgets if ranking.winner(cell) is None]
     return SweepResult(folder.path, ranking.runs(), no_winner)
 

@@ -4,7 +4,6 @@ That process copies until its standard input closes, and then once more.
 """
 
 import os
-import select
 import subprocess
 import sys
 import threading
@@ -77,6 +76,9 @@ class Mirroring:
 
 def _copy(folder: SweepFolder, uri: str) -> bool:
     mirror, is_last = None, False
+    # Reading returns when the driver closes its end.
+    reader = threading.Thread(target=os.read, args=[sys.stdin.fileno(), 1], daemon=True)
+    reader.start()
     while True:
         try:
             mirror = mirror or Mirror(uri, lambda size: os.write(1, b"%d\n" % size))
@@ -88,7 +90,8 @@ def _copy(folder: SweepFolder, uri: str) -> bool:
             is_whole = False
         if is_last:
             return is_whole
-        is_last = bool(select.select([sys.stdin], [], [], SECONDS_BETWEEN_COPIES)[0])
+        reader.join(SECONDS_BETWEEN_COPIES)
+        is_last = not reader.is_alive()
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ from dataclasses import asdict, replace
 
 from gamrl_ray.errors import UserError, require
 from gamrl_ray.options import Choice, flag
-from gamrl_ray.results.folder import Say, SweepFolder
+from gamrl_ray.results.folder import Say
 from gamrl_ray.results.plan import Cell, Plan
 from gamrl_ray.results.records import RESULTS_VERSION
 from gamrl_ray.results.space import SearchSpace
@@ -17,7 +17,6 @@ from gamrl_ray.sweep.search import grid
 from gamrl_ray.sweep.settings import (
     EVAL_SEEDS,
     FINALIST_SEEDS,
-    RESULTS,
     TRIALS_A_CELL,
     TUNING_SEEDS,
     SweepSettings,
@@ -44,6 +43,8 @@ def make_plan(task: Task, asked: SweepSettings, stored: Plan | None, say: Say) -
     # A command that says anything of the space says all of it.
     source = asked if asked.search or asked.fix else old
     search, fix, is_grid = list(source.search), list(source.fix), old.sampler == "grid"
+    if source is old:
+        Trust(asked.trust, say).admit_space(search + fix)
     spaces = search_spaces(task, algorithms, sizes[0], search, fix, is_grid)
     spaces = {name: _carried_on(name, space, old, say) for name, space in spaces.items()}
     # A finite search needs no more trials than it has settings.
@@ -104,11 +105,11 @@ def _adopt_algorithms(task: Task, asked: SweepSettings, old: Plan, say: Say) -> 
         task.adopt(x)
         for x in asked.algorithms or (() if old.budgets else task.default_algorithms())
     ]
-    trust, found = Trust(SweepFolder(asked.out or RESULTS / task.name).path, asked.trust, say), []
+    trust, found = Trust(asked.trust, say), []
     for name in old.algorithms:
         try:
             if name not in given:
-                trust.admit_algorithm(name)
+                trust.admit_settings([name])
                 task.adopt(name)
             found.append(name)
         except UserError as error:

@@ -104,7 +104,7 @@ class Scheduler:
 
     def finished(self, record: Record, model: Bundle | None) -> None:
         if model is not None:
-            model.write(self.folder.model_path(record.run_id))
+            self.folder.model_files(record.run_id).write(model, record)
         record.write(self.folder.record_path(record.run_id))
         self.folder.checkpoint_path(record.run_id).unlink(missing_ok=True)
         self.ranking.add(self._slim(record))

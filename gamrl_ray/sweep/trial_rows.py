@@ -5,6 +5,7 @@ The tests read these rows back through Optuna and its dashboard.
 """
 
 import json
+from datetime import UTC
 
 import sqlalchemy
 from optuna.distributions import distribution_to_json
@@ -13,8 +14,10 @@ from optuna.trial import FrozenTrial
 
 def add_trial(engine: sqlalchemy.Engine, study: str, number: int, trial: FrozenTrial) -> None:
     """Its values must be finite."""
+    # Optuna's trials have local times, and its tables UTC.
     times = (
-        x and f"{x:%Y-%m-%d %H:%M:%S.%f}" for x in (trial.datetime_start, trial.datetime_complete)
+        x and f"{x.astimezone(UTC):%Y-%m-%d %H:%M:%S.%f}"
+        for x in (trial.datetime_start, trial.datetime_complete)
     )
     rows: dict[str, list[tuple[object, ...]]] = {
         "trial_values (trial_id, objective, value, value_type)": [

@@ -206,5 +206,8 @@ class Task(ABC):
         return config
 
 
-def exhibit(title: str, columns: list[str], rows: list[list[Any]]) -> Json:
-    return {"title": title, "columns": columns, "rows": rows}
+def exhibit(
+    title: str, columns: list[str], rows: list[list[Any]], is_shareable: bool = False
+) -> Json:
+    """Only a table that can hold nothing of the user's data is shareable, and goes to W&B."""
+    return {"title": title, "columns": columns, "rows": rows, "is_shareable": is_shareable}

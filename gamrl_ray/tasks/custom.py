@@ -17,11 +17,13 @@ from gamrl_ray.evaluation.metrics import Evaluation, assess_shared
 from gamrl_ray.evaluation.stored import restore_reference
 from gamrl_ray.features.specs import function_of, measure_all, parse_feature
 from gamrl_ray.inference.enumeration import listing
-from gamrl_ray.inference.pool import Pool
+from gamrl_ray.inference.mode_search import HEAVY_SHARE, ModeSearch
+from gamrl_ray.inference.pool import Pool, resample
 from gamrl_ray.inference.reference import VALIDATION_SIZE, Reference
-from gamrl_ray.models.likelihood import fit_to_sampler
+from gamrl_ray.models.likelihood import fit_to_convergence, fit_to_sampler
 from gamrl_ray.models.network import Architecture, Network, check_dimensions
 from gamrl_ray.models.networks import restore_network
+from gamrl_ray.models.networks.lstm import Lstm
 from gamrl_ray.models.policy import Policy
 from gamrl_ray.models.sampler import EvenMixture, Sampler
 from gamrl_ray.results.layout import Layout
@@ -39,7 +41,7 @@ from gamrl_ray.training.schedule import Schedule
 from gamrl_ray.user_code.fingerprints import fingerprint, modules_of
 
 REFERENCE_ESS, FEWEST_DRAWS, MOST_DRAWS = 5000, 48_000, 240_000
-PILOT_ROUNDS, MAX_HIDDEN = 30, 2048
+PILOT_ROUNDS, MAX_HIDDEN, MOST_SEARCHES = 30, 2048, 4
 
 
 @dataclass(frozen=True)
@@ -139,21 +141,18 @@ class EnergyTask(MatchingTask):
         generator = stream(seed, "energy", device)
         start = self._start(replicate, generator)
         start.store(bundle, "prior" if self.prior is None else "start")
-        problem, sizes = self._problem(start), (REFERENCE_ESS, MOST_DRAWS)
-        reference = Reference.draw(
-            problem.energy, start, *sizes, generator, FEWEST_DRAWS, self.max_length
-        )
+        problem, pilot = self._problem(start), None
+        reference = self._reference(start, generator)
         advice = "give a prior that finds some, or a path of easier energies"
         nothing = f"none of {MOST_DRAWS:,} samples has P(x) > 0: {advice}"
         require(reference.pool.ess or self.path, nothing)
         if reference.pool.ess < VALIDATION_SIZE:
             pilot = self._pilot(problem, derive_seed(seed, "pilot"))
             pilot.store(bundle, "pilot")
-            mixture = EvenMixture(start, pilot)
-            reference = Reference.draw(
-                problem.energy, mixture, *sizes, generator, FEWEST_DRAWS, self.max_length
-            )
+            reference = self._reference(EvenMixture(start, pilot), generator)
             require(reference.pool.ess, nothing)
+        if not self._sees_everything(problem, reference):
+            reference = self._with_missed_modes(bundle, replicate, reference, start, pilot)
         reference.store(bundle)
         sample = reference.validation_sample(problem.energy, self.max_length, generator)
         require(sample.ess, nothing)
@@ -161,6 +160,71 @@ class EnergyTask(MatchingTask):
         evaluation = self.evaluation(bundle, replicate, device)
         described(bundle)["metrics"] = assess_shared(evaluation, generator)
         return bundle
+
+    def _reference(self, proposal: Sampler, generator: torch.Generator) -> Reference:
+        energy, sizes = self._checked(self.log_energy), (REFERENCE_ESS, MOST_DRAWS)
+        return Reference.draw(energy, proposal, *sizes, generator, FEWEST_DRAWS, self.max_length)
+
+    def _sees_everything(self, problem: Problem, reference: Reference) -> bool:
+        """In a tiny space, or under a tight bound on the weights, no mode can hide."""
+        bound, pool = problem.log_bound, reference.pool
+        if bound is not None and bound - pool.log_z < math.log(HEAVY_SHARE * pool.draws):
+            return True
+        is_tiny = listing(len(self.vocabulary), self.max_length, most=FEWEST_DRAWS // 50)
+        return self.prior is None and is_tiny is not None
+
+    def _with_missed_modes(
+        self,
+        bundle: Bundle,
+        replicate: Replicate,
+        reference: Reference,
+        start: Network,
+        pilot: Policy | None,
+    ) -> Reference:
+        """Adds an explorer to the proposal: a network that is fitted to what the searches find."""
+        seed, known = derive_seed(replicate.seed, "modes"), reference.proposal
+        generator, lengths = (
+            stream(seed, "search", start.device),
+            (self.min_length, self.max_length),
+        )
+        search = ModeSearch(self._checked(self.log_energy), start.symbols, *lengths, generator)
+        fitted: Sampler = pilot or self._imitation(start, reference.pool, seed, generator)
+        parts, evaluations = [], 0
+        for attempt in range(1, MOST_SEARCHES + 1):
+            found = search.run(reference, start, fitted)
+            evaluations += found.energy_evaluations
+            if not len(found.batch) or attempt == MOST_SEARCHES:
+                break
+            parts.append(found.batch)
+            states = Batch.concat(parts)
+            even = torch.zeros(len(states), dtype=torch.float64, device=start.device)
+            explorer = self._imitation(
+                start, Pool(states, even, even, len(states)), seed, generator
+            )
+            explorer.store(bundle, "explorer")
+            log_z, fitted = reference.pool.log_z, EvenMixture(fitted, explorer)
+            reference = self._reference(EvenMixture(known, explorer), generator)
+            bundle.info["explorer"]["energy_evaluations"] = evaluations
+            if abs(reference.pool.log_z - log_z) < HEAVY_SHARE:
+                return reference
+        if found.proven_share > HEAVY_SHARE or len(found.batch):
+            described(bundle)["warnings"].append(
+                "a search keeps finding likely sequences that sampling misses, so log Z is too low "
+                "and KL cannot be trusted: give a prior that covers p, or a path"
+            )
+        return reference
+
+    def _imitation(
+        self, start: Network, pool: Pool, seed: int, generator: torch.Generator
+    ) -> Network:
+        """A rough fit to a weighted sample, with dropout so that it spreads around it."""
+        data, validation = (
+            pool.batch[resample(pool.weights, n, generator)].trimmed() for n in (5000, 500)
+        )
+        shape = start.symbols, start.max_length, Architecture(dropout=0.25)
+        network = Lstm(*shape, seed).to(start.device).start_with_long_memory()
+        network.start_from_lengths(data.lengths).scale_output(0.1)
+        return fit_to_convergence(network, data, validation, seed, max_updates=300)
 
     def _start(self, replicate: Replicate, generator: torch.Generator) -> Network:
         """White noise, or an imitation of the user's prior."""
@@ -201,5 +265,8 @@ class EnergyTask(MatchingTask):
         validation_sample = Pool.restore(prepared, "validation_sample", device)
         features = {spec: parse_feature(spec, self.vocabulary) for spec in self.feature}
         problem = replace(self._problem(start), validation_sample=validation_sample)
+        if explorer := prepared.info.get("explorer"):
+            spent = explorer["energy_evaluations"]
+            problem = replace(problem, cover=reference.proposal, energy_evaluations=spent)
         support = listing(len(self.vocabulary), self.max_length, self.min_length)
         return Evaluation(problem, reference, features, support=support)

@@ -1,14 +1,11 @@
 """A GAM on the user's own sequences."""
 
-import copy
 import math
 import re
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
 from types import ModuleType
-from typing import Self
 
 import torch
 
@@ -23,23 +20,24 @@ from gamrl_ray.models.network import MAX_HIDDEN, check_dimensions
 from gamrl_ray.models.policy import Policy
 from gamrl_ray.options import option
 from gamrl_ray.results.layout import Layout, Panel, Quantity, Ratio
+from gamrl_ray.results.model_files import keep_private
 from gamrl_ray.results.records import Point, Replicate
 from gamrl_ray.seeding import stream
 from gamrl_ray.sequences.batch import KEPT_TOKENS
 from gamrl_ray.sequences.readers import Source, read_sequences
-from gamrl_ray.sequences.splits import Splits, split
+from gamrl_ray.sequences.splits import Splits, split_texts
 from gamrl_ray.sequences.text import composed
 from gamrl_ray.sequences.vocabulary import MAX_LENGTH, Unit, Vocabulary, tokenise
 from gamrl_ray.storage import Bundle, Json, digest
 from gamrl_ray.tasks.matching.gam_recipe import GamRecipe
 from gamrl_ray.tasks.matching.layout import KL_COLUMNS, TARGET_CE, VALIDATION_CE, layout
-from gamrl_ray.tasks.matching.task import MatchingTask, check_tokens
+from gamrl_ray.tasks.matching.task import MAX_TOKENS, MatchingTask, check_tokens
 from gamrl_ray.training.algorithm import Algorithm
 from gamrl_ray.training.problem import Traits
 from gamrl_ray.training.schedule import Schedule
 from gamrl_ray.user_code.fingerprints import fingerprint, modules_of
 
-MOST_HELD_OUT, USUAL_SIZE, FEWEST_CALLS = 2000, 20_000, 2000
+MOST_HELD_OUT, FEWEST_CALLS = 2000, 2000
 
 
 @dataclass(frozen=True)
@@ -62,35 +60,17 @@ class DataTask(MatchingTask, Source):
         None, "samples that a run may give each feature, for a slow one", least=FEWEST_CALLS
     )
 
-    def carrying_on(self, options: Json) -> Self:
-        task = super().carrying_on(options)
-        with suppress(UserError):
-            if "file" not in options or digest(vars(task.splits)) == options["file"]:
-                return task
-        with suppress(UserError):
-            if digest(vars(misread := self._split(as_released=True))) == options["file"]:
-                task = copy.copy(task)
-                vars(task).update(splits=misread, _is_misread=True)
-                for derived in ("id", "_longest", "_recipe"):
-                    vars(task).pop(derived, None)
-        return task
-
     def cautions(self) -> list[str]:
         symbols = {symbol.upper() for symbol in self._recipe.vocabulary.symbols}
-        found = [
+        return [
             f"{spec} also matches the reverse complement, and RNA has one strand: use rna:"
             for spec in self._specs
             if re.match("(not:)*dna:", spec) and "U" in symbols and "T" not in symbols
         ]
-        misread = "release 1.0 misread the data file, and this folder keeps that: use a new --out"
-        return found + [misread] * ("_is_misread" in vars(self))
 
     @cached_property
     def splits(self) -> Splits[str]:
-        return self._split(as_released=False)
-
-    def _split(self, as_released: bool) -> Splits[str]:
-        reading = read_sequences(self, as_released=as_released)
+        reading = read_sequences(self)
         for number, text in enumerate(reading.texts, 1):
             if len(text) > MAX_LENGTH and (length := len(tokenise(text, self.tokens))) > MAX_LENGTH:
                 where = f"{self.file}, record {number}"
@@ -99,11 +79,11 @@ class DataTask(MatchingTask, Source):
             self.tokens == "words" or not all(set(x[1::2]) == {" "} for x in reading.texts),
             f"{self.file} has a space between all its symbols: use --tokens words",
         )
-        train, *held_out = (
+        parts = [
             [" ".join(text.split()) for text in part] if self.tokens == "words" else part
             for part in reading.parts or [reading.texts]
-        )
-        return split(train, str, self.split_seed, MOST_HELD_OUT, *held_out)
+        ]
+        return split_texts(parts, self.split_seed, MOST_HELD_OUT)
 
     @property
     def _texts(self) -> list[str]:
@@ -149,7 +129,7 @@ class DataTask(MatchingTask, Source):
         return modules_of(*map(function_of, self._specs))
 
     def default_sizes(self) -> tuple[int, ...]:
-        return (min(len(self.splits.train), USUAL_SIZE),)
+        return (min(len(self.splits.train), MAX_TOKENS // self._longest),)
 
     def algorithms(self) -> Mapping[str, Algorithm]:
         # Larger steps add more noise to a prior that is close to p than the features correct.
@@ -223,6 +203,13 @@ class DataTask(MatchingTask, Source):
         bundle = new_bundle(recipe.vocabulary)
         store_batches(bundle, data=data, validation=validation, test=test)
         store_texts(bundle, self._texts)
+        # A prior that has learned its data by heart repeats it in the reference sample.
+        keep_private(bundle, "file", "reference")
+        if replicate.size == self.default_sizes()[0] < len(self.splits.train):
+            described(bundle)["warnings"].append(
+                f"D has {replicate.size:,} of the {len(self.splits.train):,} training records, "
+                f"since the limit is {MAX_TOKENS:,} tokens"
+            )
         fitter = recipe.fitter(data)
         values = measure_all(list(fitter.features.values()), data).T
         described(bundle)["warnings"] += [

@@ -20,12 +20,13 @@ from gamrl_ray.models.network import MAX_HIDDEN, Architecture, check_dimensions
 from gamrl_ray.models.networks import restore_network
 from gamrl_ray.options import argument, option
 from gamrl_ray.results.layout import Layout
+from gamrl_ray.results.model_files import keep_private
 from gamrl_ray.results.records import Replicate
 from gamrl_ray.seeding import stream
 from gamrl_ray.sequences.batch import Batch
-from gamrl_ray.sequences.headers import Header
 from gamrl_ray.sequences.readers import header_option
 from gamrl_ray.sequences.rewards import read_log_rewards
+from gamrl_ray.sequences.tables import Header
 from gamrl_ray.sequences.vocabulary import MAX_LENGTH, Unit, Vocabulary, tokenise
 from gamrl_ray.storage import Bundle, Json, digest
 from gamrl_ray.tasks.matching.layout import layout_without_data
@@ -129,6 +130,7 @@ class TableTask(MatchingTask):
         )
         table, listed = RewardTable(sequences, log_rewards), Listed(sequences)
         stored.store_table(bundle, table)
+        keep_private(bundle, "table", "reference")
         shape = len(self._vocabulary), longest, Architecture(hidden=replicate.size)
         start = self.network_class()(*shape, seed).to(device).start_with_long_memory()
         generator = stream(seed, "energy", device)

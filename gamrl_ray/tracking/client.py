@@ -13,6 +13,7 @@ from wandb.sdk.wandb_setup import singleton
 
 from gamrl_ray.errors import UserError, require
 from gamrl_ray.results.layout import Layout
+from gamrl_ray.results.ownership import listed_files
 from gamrl_ray.storage import Json
 from gamrl_ray.tracking.content import DEFAULT_PROJECT, Holding, safe_name, split_path
 
@@ -65,7 +66,12 @@ def settle_mode(asked: str, path: str | None) -> str:
 
 def files_in(folder: Path) -> list[Path]:
     """Less the empty ones, whose arrival a size cannot show."""
-    return sorted(path for path in folder.iterdir() if path.is_file() and path.stat().st_size)
+    return [path for path in listed_files(folder) if path.stat().st_size]
+
+
+def _is_retried(status: int) -> bool:
+    """The client logs these too, and then sends the request again."""
+    return status in (408, 429) or status >= 500
 
 
 class Logger:
@@ -74,6 +80,7 @@ class Logger:
         defaults = wandb.setup().settings
         entity, project = entity or defaults.entity, project or defaults.project or DEFAULT_PROJECT
         self.online, self._path = online, f"{entity}/{project}" if entity else project
+        self.place = f"{self._path} at {urlsplit(defaults.base_url).hostname}"
         self._arguments: Json = {"entity": entity, "project": project, "dir": directory}
         self._arguments |= {"mode": "online", "resume": "allow"} if online else {"mode": "offline"}
         self._settings = wandb.Settings(
@@ -81,6 +88,8 @@ class Logger:
             finish_timeout=TIMEOUT_SECONDS,
             finish_timeout_raises=True,
             console="off",
+            host="",
+            program="gamrl",
             symlink=False,
             disable_git=True,
             # The system monitor would describe this process, and it probes metadata addresses.
@@ -102,7 +111,9 @@ class Logger:
         run = self.start(description)
         for path in files_in(folder):
             run.save(path, base_path=folder.parent, policy="now", glob=False)
-        figures = {f"figures/{x.stem}": wandb.Image(str(x)) for x in sorted(folder.glob("*.png"))}
+        figures = {
+            f"figures/{x.stem}": wandb.Image(str(x)) for x in files_in(folder) if x.suffix == ".png"
+        }
         run.log(figures | {"report": wandb.Html((folder / "report.html").read_text("utf-8"))})
         self.finish(run)
 
@@ -114,7 +125,8 @@ class Logger:
             for line in log.read_text("utf-8", "replace").splitlines():
                 if '"ERROR","msg":"api: HTTP error"' in line and "/graphql" not in line:
                     entry = json.loads(line)
-                    raise OSError(f"HTTP {entry['status']} for {urlsplit(entry['url']).path}")
+                    if not _is_retried(entry["status"]):
+                        raise OSError(f"HTTP {entry['status']} for {urlsplit(entry['url']).path}")
 
     def holdings(self, sweep: str) -> Iterator[tuple[str, Holding]]:
         """The sweep's runs on the server, with their ids."""

@@ -13,6 +13,7 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
+from pathlib import Path
 from typing import Any
 
 from gamrl_ray.errors import UserError, require
@@ -22,6 +23,7 @@ from gamrl_ray.storage import Json, digest
 from gamrl_ray.tracking import client, content
 from gamrl_ray.tracking.content import Holding
 from gamrl_ray.tracking.inventory import OfflineInventory, OnlineInventory
+from gamrl_ray.tracking.privacy import shareable, shareable_plan, without_paths
 
 LANES = 8
 # Seconds before each look at the server, which takes a moment to show what it was sent.
@@ -65,9 +67,10 @@ class Relay:
     def serve(self) -> None:
         for request in map(json.loads, sys.stdin):
             if request["kind"] == "plan":
-                self.plan = self.folder.read_plan()
+                self.plan = shareable_plan(self.folder.read_plan())
                 answer(asked=True)
             elif request["kind"] == "finish":
+                self.tables = request["tables"] and Path(request["tables"])
                 threading.Thread(target=attempt, args=[self._finish, True]).start()
             else:
                 self._submit(request["run_id"], partial(self._handle, request), asked=True)
@@ -86,10 +89,12 @@ class Relay:
         run_id = setting.run_id(self.plan.task_id)
         run, logged = self.open.pop(run_id, (None, 0))
         if run is None:
-            run = self.logger.start(content.description(self.plan, setting) | self._id(run_id))
+            run = self.logger.start(
+                without_paths(content.description(self.plan, setting)) | self._id(run_id)
+            )
         # A resumed run drops the rows whose numbers the server has already.
         for row, point in enumerate(curve[logged:], logged):
-            run.log(content.logged(point), step=row, commit=True)
+            run.log(content.logged(without_paths(point)), step=row, commit=True)
         self.open[run_id] = run, max(logged, len(curve))
         return run
 
@@ -97,10 +102,11 @@ class Relay:
         return {"id": self.inventory.id_for(f"{self.plan.name}-{key}")}
 
     def _trial(self, record: Record) -> Upload:
+        setting, record = record.setting, shareable(record)
         holding = Holding(content.summary(record), len(record.curve))
 
         def send() -> None:
-            run = self._log(record.setting, record.curve)
+            run = self._log(setting, record.curve)
             del self.open[record.run_id]
             run.summary.update(holding.summary)
             self.logger.finish(run, failed=record.status == "failed")
@@ -108,10 +114,9 @@ class Relay:
         return Upload(record.run_id, digest(record.to_json()), holding, send)
 
     def _tables(self) -> list[Upload]:
-        folder = self.folder.tables
-        if not (page := folder / "report.html").exists():
+        if not (folder := self.tables):
             return []
-        stamp = digest(page.read_text("utf-8"))
+        stamp = digest((folder / "report.html").read_text("utf-8"))
         sizes = {f"{folder.name}/{x.name}": x.stat().st_size for x in client.files_in(folder)}
 
         def send() -> None:
@@ -164,7 +169,7 @@ def main(folder: str, mode: str, path: str) -> None:
         relay = Relay(SweepFolder(folder), mode == "online", path or None)
     except Exception as error:
         return answer(error=client.explain(error), refused=isinstance(error, UserError))
-    answer(mode=mode)
+    answer(mode=mode, place=relay.logger.place)
     relay.serve()
     # The driver is gone. The next one sends what is left.
     os._exit(0)

@@ -10,15 +10,20 @@ import sys
 import threading
 import time
 from collections import defaultdict
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict
 
 from gamrl_ray.console import say
 from gamrl_ray.errors import UserError
+from gamrl_ray.report.search_tables import Importances
 from gamrl_ray.results.folder import SweepFolder
+from gamrl_ray.results.ownership import listed_files
+from gamrl_ray.results.ranking import Ranking
 from gamrl_ray.results.records import Record, Setting
 from gamrl_ray.storage import Json
 from gamrl_ray.tracking.content import split_path
+from gamrl_ray.tracking.privacy import shareable, shareable_plan
 
 # With requests waiting and no answer for this long, W&B counts as stalled.
 STALL_SECONDS = 20.0
@@ -60,12 +65,15 @@ class Tracker:
                 self._complain(greeting.get("error", "its client did not start"))
             return
         self.online = greeting["mode"] == "online"
+        self._place = greeting["place"]
         for work in (self._write, self._read):
             threading.Thread(target=work, args=[relay], daemon=True).start()
 
     def start(self) -> None:
         """Call once the plan is stored. Sends every record that W&B does not have yet."""
         self._task_id = self.folder.read_plan().task_id
+        if self.online:
+            say(f"Uploading settings, metrics and tables to the W&B project {self._place}")
         self._ask(kind="plan")
         for record in self.folder.records(lambda message: None):
             self.record(record)
@@ -82,12 +90,13 @@ class Tracker:
         self._curves.pop(record.run_id, None)
         self._ask(kind="record", run_id=record.run_id)
 
-    def finish(self) -> bool:
+    def finish(self, importances: Callable[[Ranking], Importances] = lambda _: {}) -> bool:
         """Send the tables, and wait as long as W&B keeps answering. True if it has everything.
 
         Online, the relay asks the server what it has, and sends the rest once more.
         """
-        self._ask(kind="finish")
+        if self._relay is not None:
+            self._ask(kind="finish", tables=self._shareable_tables(importances))
         while self._answered < self._asked and not self._is_stalled():
             time.sleep(0.05)
         if self._answered < self._asked:
@@ -95,10 +104,27 @@ class Tracker:
             return False
         return self._last_succeeded
 
+    def _shareable_tables(self, importances: Callable[[Ranking], Importances]) -> str | None:
+        """The sweep's own tables if they show nothing private, and otherwise a copy without it."""
+        from gamrl_ray.report.publish import write_report
+
+        folder = self.folder.tables.absolute()
+        if not (folder / "report.html").exists():
+            return None
+        own = self.folder.ranking(lambda message: None)
+        shared = Ranking(shareable_plan(own.plan), map(shareable, own.runs()))
+        if _texts_in(shared) != _texts_in(own) or not listed_files(folder):
+            folder = folder.parent / "wandb" / "tables"
+            write_report(shared, folder, importances(shared))
+        return str(folder)
+
     def close(self) -> None:
         if self._relay is not None:
             with suppress(ProcessLookupError):
-                os.killpg(self._relay.pid, signal.SIGKILL)
+                if sys.platform == "win32":
+                    self._relay.kill()
+                else:  # with W&B's own service, which is its child
+                    os.killpg(self._relay.pid, signal.SIGKILL)
             self._relay.wait()
             self._relay = None
 
@@ -135,3 +161,8 @@ class Tracker:
             self.troubled = True
             command = ["gamrl", "upload", str(self.folder.path), *filter(None, [self.path])]
             say(f"W&B is not taking runs ({reason}). Send them later with: {shlex.join(command)}")
+
+
+def _texts_in(ranking: Ranking) -> object:
+    runs = [(x.setting, x.exhibits, x.warnings, x.error, list(x.metrics)) for x in ranking.runs()]
+    return ranking.plan, runs

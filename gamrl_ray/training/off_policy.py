@@ -69,7 +69,7 @@ class OffPolicy(Algorithm):
             "--swap-test validation needs validation data",
         )
         proposal = state.proposal or (
-            problem.start if by_token or problem.start_leads else problem.prior
+            problem.start if by_token or problem.start_leads else problem.cover or problem.prior
         )
         if progress.incumbent is None:
             progress.incumbent = training.monitor.measure(proposal)
@@ -120,7 +120,8 @@ def _draw(training: Training, proposal: Sampler) -> Pool:
 
 
 def _without_blind_spot(training: Training, pool: Pool, proposal: Sampler) -> Pool:
-    prior, known = training.problem.prior, training.problem.validation_sample
+    problem = training.problem
+    prior, known = problem.cover or problem.prior, problem.validation_sample
     if proposal is prior or known is None or training.state.progress.beta is not None:
         return pool
     spot = BlindSpot(proposal, known)

@@ -53,5 +53,7 @@ class Problem:
     tilt: Sequence[Term] = ()
     # Whether `start` knows more of p than `prior` does, and so is the first proposal.
     start_leads: bool = False
+    # Reaches modes of p that `prior` misses. It then takes the prior's place as a proposal.
+    cover: Sampler | None = None
     # Evaluations of the energy that count as training's, though they came before it.
     energy_evaluations: int = 0

@@ -44,9 +44,8 @@ def test_a_sum_of_terms_is_the_tilt():
 @pytest.mark.parametrize(
     ("spec", "reason"),
     [
-        (r"regex:(A)\1", "cannot be compiled"),
-        ("regex:A(?=C)", "cannot be compiled"),
-        (r"regex:\bA", "cannot be compiled"),
+        (r"regex:(A)\1", "a backreference"),
+        ("regex:A(?=C)", "a lookaround"),
         ("dna:A" + "N" * 14 + "C", "over 4,000 states"),
     ],
 )

@@ -39,7 +39,7 @@ def main():
             try:
                 result = "ok      " + "".join(f"{x:9.3f}" for x in check(Path(folder)).values())
             except ModuleNotFoundError as error:
-                result = f"skipped: the package {error.name} is missing"
+                result, failures = f"FAILED: the package {error.name} is missing", failures + 1
             except Exception:
                 result, failures = f"FAILED\n{traceback.format_exc()}", failures + 1
         print(f"{name:<44}{result}", flush=True)

@@ -1,11 +1,13 @@
 import gzip
+import math
 
 import pytest
 
 from gamrl_ray.errors import UserError
 from gamrl_ray.sequences import text
 from gamrl_ray.sequences.readers import Source, read_sequences
-from gamrl_ray.sequences.splits import split
+from gamrl_ray.sequences.rewards import read_log_rewards
+from gamrl_ray.sequences.splits import split, split_texts
 from gamrl_ray.sequences.vocabulary import Vocabulary
 
 VALUES = ["0010", "nan", "c1ccCl", "zoé"]
@@ -151,19 +153,23 @@ LAB_FILES = {
     "two lines": ("a.csv", 'seq,note\nAC,"one, and\ntwo"\nGT,x\n', {"column": "seq"}, ["AC", "GT"]),
     "two of a name": ("a.txt", "k\tk\tE\nAC\tGT\t0.1\nCC\tGG\t-2\n", {"column": "2"}, ["GT", "GG"]),
     "no header": ("a.csv", "1,AC,0.5\n2,GT,2\n", {"column": "2"}, ["AC", "GT"]),
-    "no header or number": ("a.csv", "x,AC\ny,CA\nz,CC\n", {"column": "2"}, ["AC", "CA", "CC"]),
     "told so": (
         "a.csv",
         "x,anna\ny,roberto\nz,luis\n",
         {"column": "2", "header": "no"},
         ["anna", "roberto", "luis"],
     ),
-    "numbers for names": ("a.csv", "0,1,2\n5,AC,GG\n6,CA,TT\n", {"column": "2"}, ["GG", "TT"]),
+    "numbers for names": (
+        "a.csv",
+        "0,1,2\n5,AC,GG\n6,CA,TT\n",
+        {"column": "2", "header": "yes"},
+        ["GG", "TT"],
+    ),
     "a short row": ("a.csv", "seq,note\nAC,x\nGT\nTG,y\n", {"column": "seq"}, ["AC", "GT", "TG"]),
     "a footer": ("a.csv", TABLE + "# made on Monday\n#end\n", {"column": "seq"}, VALUES),
     "a note between rows": (
         "a.csv",
-        "seq,n\nAC,1\n# batch 2, March\n#end,\nGT,2\n",
+        "seq,n\nAC,1\n# batch 2\nGT,2\n",
         {"column": "seq"},
         ["AC", "GT"],
     ),
@@ -181,6 +187,35 @@ LAB_FILES = {
     ),
     "JSON lines": ("a.jsonl", '{"text": "AC", "n": 1}\n{"text": "GT", "n": 2}\n', {}, ["AC", "GT"]),
     "and their key": ("a.json", '{"seq": "AC", "id": "a"}\n', {"column": "seq"}, ["AC"]),
+    "a colour": ("a.csv", "x,n,note\n#ff0000,3,\nred,1,a\n", {"column": "x"}, ["#ff0000", "red"]),
+    "a heading": ("a.csv", "x,n\n# Heading one,1\nb,2\n", {"column": "x"}, ["# Heading one", "b"]),
+    "a missing value on top": (
+        "a.csv",
+        "ACGT,NA\nGG,1\nTA,2\n",
+        {"column": "1", "header": "no"},
+        ["ACGT", "GG", "TA"],
+    ),
+    "short rows on top": (
+        "a.csv",
+        "AC\nGT\nAG,1\nCT,2\nTT,3\n",
+        {"column": "1", "header": "no"},
+        ["AC", "GT", "AG", "CT", "TT"],
+    ),
+    "decimal commas": ("a.csv", "AC;1,5\nGT;2,5\n", {"column": "1"}, ["AC", "GT"]),
+    "A3M": ("a.a3m", ">q\nMKV\n>hit\nMaaK-\n", {}, ["MKV", "MK-"]),
+    "quotations": ("a.txt", "> be me\nlol\n", {"format": "lines"}, ["> be me", "lol"]),
+    "a later quotation": ("a.txt", "he said\n> be me\nlol\n", {}, ["he said", "> be me", "lol"]),
+    "a JSON array": ("a.json", '[\n  "AC",\n  "GT"\n]\n', {}, ["AC", "GT"]),
+    "one of objects": ("a.txt", '[{"s": "AC", "n": 1}]\n', {"column": "s"}, ["AC"]),
+    "a nested key": ("a.jsonl.gz", '{"p": {"t": "AC"}, "t": "x"}\n', {"column": "p.t"}, ["AC"]),
+    "ions": ("a.txt", "[Na+].[Cl-]\nCC\n", {}, ["[Na+].[Cl-]", "CC"]),
+    "CXSMILES": ("a.smi", "CC* |$;;R1$| ethyl\nCO\n", {}, ["CC* |$;;R1$|", "CO"]),
+    "and in a table": (
+        "a.csv",
+        "CC* |$;;R1$|,1\nC* |$;R2$|,2\n",
+        {"column": "1"},
+        ["CC* |$;;R1$|", "C* |$;R2$|"],
+    ),
     "prose": ("a.txt", "Well, yes\nNo, thanks\n", {}, ["Well, yes", "No, thanks"]),
 }
 
@@ -190,19 +225,6 @@ LAB_FILES = {
 def test_a_labs_file_gives_its_sequences(read, case, saving):
     name, content, options, expected = LAB_FILES[case]
     assert read(name, SAVINGS[saving](content), **options) == expected
-
-
-@pytest.mark.parametrize(
-    ("name", "content", "expected"),
-    [
-        ("a.tsv", "id\ttext\n1\tsend audio, text, or video\n2\thi, you, all\n", ["you"]),
-        ("a.tsv", 'id\ttext\n1\t"Hi" she said\n', ["Hi she said"]),
-        ("a.csv", "text\nanna\nText\n# bob\n", ["anna", "# bob"]),
-    ],
-)
-def test_release_1s_misreadings_can_be_repeated(tmp_path, name, content, expected):
-    (path := tmp_path / name).write_text(content)
-    assert read_sequences(Source(path, "text"), as_released=True).texts == expected
 
 
 def test_blocks_of_gzip_are_read_whole(read):
@@ -218,7 +240,16 @@ def test_blocks_of_gzip_are_read_whole(read):
         ("a.csv", "name\nanna\nname\n", "name", "line 3 repeats the header"),
         ("a.csv", "seq,n\nAC,1\nTotal of one\n", "seq", "line 3: 1 field; if it is a note"),
         ("a.csv", 'id,x\n1,"Hi" she said\n', "x", "line 2: a quotation mark is out of place"),
-        ("a.csv", "x,n\n# a title,1\nall it tells,2\n", "x", "line 2 starts with # and may be"),
+        ("a.csv", "x,n\n# batch 2, March\nb,2\n", "x", "line 2 starts with # and may be"),
+        ("a.csv", "ACGT,NA\nGG,1\nTA,2\n", "1", "line 1 may be a header or data"),
+        ("a.csv", "0,1\nGG,1\nTA,2\n", "1", "line 1 may be a header or data"),
+        ("a.csv", "smiles\nC[C@H](O)N |&1:1,3|\n", "smiles", "line 2: 2 field"),
+        ("a.csv", "Seq\nid;seq\n1;AC\n", "seq", "lines 1 and 2 could each be the header"),
+        ("a.txt", "> be me\nlol\n> be you\nno\n", None, "may be FASTA or text"),
+        ("a.fa", ">q\nMKV\n>hit\nMaaK-\n", None, "give --format a3m"),
+        ("a.zip", b"PK\x03\x04\xff", None, "is a .zip archive: unpack it"),
+        ("a.xlsx", b"PK\x03\x04\xff", "x", "export it as CSV"),
+        ("a.jsonl", '{"p": {"t": "x"}, "n": 1}\n', "p", "one of its keys, 'p.t', 'n'"),
         ("a.csv", "id,seq\n# 1,AC\n2,CA\n", "seq", "line 2 starts with # and may be"),
         ("a.csv", "x,n\n#tag,\na tag,2\n", "x", "line 2 starts with # and may be"),
         ("a.csv", TABLE, "3", "columns go from 1 to 2"),
@@ -241,3 +272,30 @@ def test_atoms_are_single_tokens():
 def test_any_text_survives_being_put_on_one_line():
     awkward = " a\\n\n\r\t\x1b[0m\u2028é\U000e0001 "
     assert text.from_one_line(line := text.one_line(awkward)) == awkward and line.isprintable()
+
+
+def test_lines_that_are_not_data_are_named(read, capsys):
+    content = "My data\nid,seq\n1,AC\n# batch 2\nid,seq\n2,GT\n"
+    assert read("a.csv", content, column="seq") == ["AC", "GT"]
+    assert "3 line(s) are titles, notes or headers: 1, 4, 5" in capsys.readouterr().err
+
+
+def test_rewards_that_start_with_a_hash_count(tmp_path):
+    (path := tmp_path / "a.csv").write_text("x,y,note\n#ff0000,3,\n# Heading one,13,\nred,3,a\n")
+    assert sum(map(math.exp, read_log_rewards(path, "x", "y", False).values())) == pytest.approx(19)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_each_split_has_the_frequencies_of_a_file_with_repeats(seed):
+    texts = ["3067"] * 3000 + [str(n) for n in range(1000, 9999, 13)]
+    parts = vars(split_texts([texts], seed, 2000)).values()
+    assert sorted(text for part in parts for text in part) == sorted(texts)
+    for part in parts:
+        assert part.count("3067") / len(part) == pytest.approx(3001 / len(texts), abs=0.005)
+
+
+def test_stray_duplicates_stay_together_and_given_splits_keep_their_frequencies():
+    texts = [str(n % 190) for n in range(200)]
+    assert split_texts([texts], 0, 100) == split(texts, str, 0, 100)
+    parts = [["a"] * 8 + ["b"], ["a"], ["a", "c"]]
+    assert list(vars(split_texts(parts, 0, 100)).values()) == parts

@@ -1,6 +1,7 @@
 """RNA, slow features, and samples that are filtered."""
 
 import json
+import math
 import random
 import re
 
@@ -101,12 +102,15 @@ def test_a_budget_bounds_the_calls_and_no_text_is_given_twice(tmp_path):
     assert metrics[f"moment_ebm:{__name__}:has_gg"] == pytest.approx(0.8, abs=0.07)
 
 
-def test_a_folder_that_rests_on_a_misreading_carries_on_and_says_so(tmp_path):
-    (path := tmp_path / "mols.smi").write_text(
-        "".join(f"{'C' * n}O mol{n}\n" for n in range(1, 30))
-    )
-    released = DataTask(path, format="lines", feature="length", policy="copy")
-    task = DataTask(path, feature="length")
-    carried = task.carrying_on(released.identity())
-    assert carried.id == released.id != task.id and "misread" in carried.cautions()[0]
-    assert not task.carrying_on(task.identity()).cautions()
+def test_a_file_with_repeats_gives_its_own_moments_to_the_data_and_the_prior(tmp_path):
+    texts = ["3067"] * 3000 + [str(n) for n in range(1000, 9999, 13)]
+    (path := tmp_path / "numbers.txt").write_text("\n".join(texts))
+    run = train(DataTask(path, feature="ends:7", hidden=16, max_updates=10, split_seed=3))
+    share = sum(text.endswith("7") for text in texts) / len(texts)
+    assert run.metrics["moment_data:ends:7"] == pytest.approx(share, abs=0.01)
+    assert math.exp(run.score(["3067"], "prior")[0]) == pytest.approx(0.81, abs=0.03)
+
+
+def test_by_default_d_is_the_whole_training_split(tmp_path):
+    (path := tmp_path / "numbers.txt").write_text("\n".join(map(str, range(50_000))))
+    assert DataTask(path, feature="length").default_sizes() == (50_000 - 2 * 2000,)

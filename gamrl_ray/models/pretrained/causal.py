@@ -150,6 +150,15 @@ def parameter_count(snapshot: Snapshot) -> int:
     return int(empty.num_parameters())
 
 
+def activations_a_token(snapshot: Snapshot) -> int:
+    """Roughly how many floats a backward pass needs of each token: its blocks', and the logits."""
+    config = snapshot.load("AutoConfig").get_text_config()
+    width, layers = config.hidden_size, getattr(config, "num_hidden_layers", 1)
+    inner = getattr(config, "intermediate_size", None)
+    inner = inner if isinstance(inner, int) else 4 * width
+    return int(layers * (12 * width + 5 * inner) + 3 * config.vocab_size)
+
+
 @functools.lru_cache(maxsize=1)
 def _loaded(snapshot: Snapshot, device: torch.device, dtype: torch.dtype) -> Causal:
     """Once for all of a worker's trials."""

@@ -80,8 +80,12 @@ class LmPolicy(Policy):
         nothing = features.new_zeros(len(self.classes)).expand(*states.shape, -1)
         return nothing, nothing
 
-    def remember(self, batch: Batch, packed: Tensor, log_probs: Tensor) -> None:
-        """Told of the network's own trace `[sequence, step, ...]` of each sample."""
+    def remember(self, batch: Batch, packed: Tensor, log_probs: Tensor) -> Tensor:
+        """Told of the network's trace `[sequence, step, ...]` and log-probability of each sample.
+
+        Gives the log-probabilities that it will report of them from now on.
+        """
+        return log_probs
 
     def _log_prob(self, batch: Batch) -> Tensor:
         return self.score(batch).tokens.double().sum(0)
@@ -141,8 +145,7 @@ class LmPolicy(Policy):
                 break
             logits, features = network.advance(cursor, drawn)
         batch = Batch(tokens.int(), context)
-        self.remember(batch, traces, plain)
-        return batch.trimmed(), twisted
+        return batch.trimmed(), twisted - plain + self.remember(batch, traces, plain)
 
     def stepper(self) -> "LmStepper":
         return LmStepper(self)

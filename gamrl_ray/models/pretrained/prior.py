@@ -22,8 +22,9 @@ class LmPrior(LmPolicy):
         super().__init__(base, classes, prompts, max_length)
         self.traces = Traces(base.embeddings.shape[1], len(classes), max_length)
 
-    def remember(self, batch: Batch, packed: Tensor, log_probs: Tensor) -> None:
+    def remember(self, batch: Batch, packed: Tensor, log_probs: Tensor) -> Tensor:
         self._kept(batch, packed, log_probs)
+        return self.first_log_prob(batch)
 
     def _kept(self, batch: Batch, packed: Tensor, log_probs: Tensor) -> list[Tensor]:
         rows = zip(keys_of(batch), packed, batch.lengths.tolist(), log_probs.tolist(), strict=True)
@@ -51,8 +52,17 @@ class LmPrior(LmPolicy):
         return self.traces.stacked([each for each in found.values() if each is not None])
 
     def _log_prob(self, batch: Batch) -> Tensor:
+        return self.first_log_prob(batch)
+
+    def first_log_prob(self, batch: Batch) -> Tensor:
+        """log r as it first came out, so that it cancels in every weight.
+
+        In bfloat16 it differs by tenths of a nat between sampling and scoring.
+        """
         keys, known = keys_of(batch), self.traces.log_probs
         scores = {key: known[key] for key in keys if key in known}
+        for key in scores:
+            known.move_to_end(key)
         if missing := [row for row, key in enumerate(keys) if key not in scores]:
             self._traced(batch[torch.tensor(missing, device=self.device)])
             scores |= {keys[row]: known[keys[row]] for row in missing}

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from gamrl_ray.errors import require
+from gamrl_ray.models.pretrained.chat import as_users_turn, is_tuned_for_chat
 from gamrl_ray.models.pretrained.snapshots import Snapshot, library
 from gamrl_ray.sequences.batch import Batch
 from gamrl_ray.storage import shipped_folder
@@ -14,7 +15,8 @@ BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")
 
 
 class Tokenizer:
-    def __init__(self, snapshot: Snapshot) -> None:
+    def __init__(self, snapshot: Snapshot, starts_text: bool = False) -> None:
+        """`starts_text` says that no text comes before a sample, as without a prompt."""
         self.name, self._own = snapshot.name, snapshot.load("AutoTokenizer")
         config = snapshot.load("AutoConfig").get_text_config()
         self.symbols: int = config.vocab_size
@@ -32,6 +34,17 @@ class Tokenizer:
         # Some tokenizers drop the space before a text's first token, so decoding starts earlier.
         self._anchor: list[int] = self._own.encode("a", add_special_tokens=False)
         require(self._anchor, f"{self.name} has no tokenizer")
+        # SentencePiece marks a text's first word with a space too, which is no part of the text.
+        is_marked = self._texts([self._anchor])[0].startswith(" ")
+        self.drops_first_space = starts_text and is_marked
+
+    @property
+    def template(self) -> str:
+        return str(self._own.chat_template or "")
+
+    @cached_property
+    def is_tuned_for_chat(self) -> bool:
+        return is_tuned_for_chat(self._own, self.name, self.ends)
 
     def __len__(self) -> int:
         return self.symbols
@@ -46,7 +59,7 @@ class Tokenizer:
         return [text[len(anchor) :] for text in texts]
 
     def decode(self, batch: Batch) -> list[str]:
-        return self._texts(batch.rows())
+        return [x.removeprefix(" " * self.drops_first_space) for x in self._texts(batch.rows())]
 
     def tokens_of(self, text: str) -> list[int]:
         """One of a text's many tokenisations."""
@@ -82,15 +95,13 @@ class Tokenizer:
         return Batch.of(rows)
 
     def _prompt(self, text: str, chat: bool) -> list[int]:
-        if text and chat and self._own.chat_template:
-            turn = [{"role": "user", "content": text}]
-            return self.tokens_of(
-                self._own.apply_chat_template(turn, add_generation_prompt=True, tokenize=False)
-            )
+        """A last space is dropped, since it belongs to the next word's token."""
+        if text and chat and self.template:
+            return self.tokens_of(as_users_turn(self._own, text).rstrip(" "))
         start = self.ends[0] if self._own.bos_token_id is None else self._own.bos_token_id
-        return list(self._own.encode(text, verbose=False)) or [start]
+        return list(self._own.encode(text.rstrip(" "), verbose=False)) or [start]
 
 
-@functools.lru_cache(maxsize=2)
-def tokenizer_of(snapshot: Snapshot) -> Tokenizer:
-    return Tokenizer(snapshot)
+@functools.lru_cache(maxsize=4)
+def tokenizer_of(snapshot: Snapshot, starts_text: bool = False) -> Tokenizer:
+    return Tokenizer(snapshot, starts_text)

@@ -52,7 +52,8 @@ class Traces:
     def put(self, key: Key, packed: Tensor, log_prob: float) -> Tensor:
         kept = self._packed[key] = packed.clone()
         self._packed.move_to_end(key)
-        self.log_probs[key] = log_prob
+        self.log_probs.setdefault(key, log_prob)
+        self.log_probs.move_to_end(key)
         if len(self._packed) > self.capacity:
             self._packed.popitem(last=False)
         if len(self.log_probs) > KEPT_SCORES:

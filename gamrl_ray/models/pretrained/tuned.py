@@ -7,6 +7,7 @@ from functools import cached_property
 
 from torch import Tensor, nn
 
+from gamrl_ray.errors import UserError
 from gamrl_ray.models.policy import Scores
 from gamrl_ray.models.pretrained.causal import Causal
 from gamrl_ray.models.pretrained.policy import LmPolicy, by_id, entries
@@ -73,5 +74,11 @@ def _with_adapters(base: Causal, rank: int, seed: int) -> Causal:
     config = peft.LoraConfig(r=rank, lora_alpha=rank, target_modules="all-linear")
     with global_stream(seed, "lora"), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "fan_in_fan_out")  # peft sets it right by itself
-        peft.inject_adapter_in_model(config, model)
+        try:
+            peft.inject_adapter_in_model(config, model)
+        except ValueError:  # as for Mamba, whose kernels read their layers' weights directly
+            raise UserError(
+                f"peft cannot put LoRA on every linear layer of a {model.config.model_type} "
+                "model: use --policy twisted or --policy copy"
+            ) from None
     return replace(base, model=model.eval().requires_grad_(False))

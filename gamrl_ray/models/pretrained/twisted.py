@@ -20,7 +20,7 @@ from gamrl_ray.sequences.batch import Batch
 from gamrl_ray.storage import Json
 
 HEAD_UNITS = 64
-# A regex's automaton misreads a character that is split over tokens, so nothing is quite ruled out.
+# Tokenizers differ in how they decode broken characters, so nothing is quite ruled out.
 RULED_OUT = -60.0
 
 
@@ -58,6 +58,9 @@ class LmTwistScores(Scores):
         positions = torch.arange(len(self._states), device=self.policy.device)[:, None]
         rises, learned = self.policy.twists(positions, self._states, trace.features)
         log_prior = entries(trace.log_masses, self._chosen) + trace.within
+        # A trace that was made again rounds otherwise. Its first step makes up the difference.
+        rounding = self.policy.prior.first_log_prob(self.batch) - (log_prior * self.counted).sum(0)
+        log_prior[0] += rounding.float()
         log_total = (trace.log_masses + rises + learned).logsumexp(2)
         return log_prior, entries(rises, self._chosen), entries(learned, self._chosen), log_total
 
@@ -115,8 +118,8 @@ class LmTwisted(LmPolicy, Twist):
         learned = hidden @ weights.T
         return rises.gather(-1, self.table.classes.expand_as(learned)), learned
 
-    def remember(self, batch: Batch, packed: Tensor, log_probs: Tensor) -> None:
-        self.prior.remember(batch, packed, log_probs)
+    def remember(self, batch: Batch, packed: Tensor, log_probs: Tensor) -> Tensor:
+        return self.prior.remember(batch, packed, log_probs)
 
     def score(self, batch: Batch) -> LmTwistScores:
         return LmTwistScores(self, self.in_context(batch))

@@ -79,7 +79,7 @@ def wait_for_nodes(expected: int) -> None:
 def autoscaler_report() -> str:
     """The latest of what `ray status` has as pending and as failed."""
     address = ray.get_runtime_context().gcs_address
-    command = [sys.executable, "-m", "ray.scripts.scripts", "status", f"--address={address}"]
+    command = [sys.executable, "-P", "-m", "ray.scripts.scripts", "status", f"--address={address}"]
     try:
         text = subprocess.run(command, capture_output=True, text=True, timeout=20).stdout
     except subprocess.TimeoutExpired:

@@ -8,7 +8,7 @@ import socket
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, chdir, contextmanager
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -22,6 +22,7 @@ from ray._private.utils import read_ray_address
 
 from gamrl_ray.console import terminating_like_ctrl_c
 from gamrl_ray.errors import UserError, require
+from gamrl_ray.user_code.importing import is_in_foreign_folder
 
 BOOTSTRAP = "ray_bootstrap_config.yaml"
 # Ray adds up to 68 bytes to its temporary folder, and a socket's path has room for 107, or on
@@ -92,13 +93,25 @@ def ray_session(address: str | None, user_modules: list[ModuleType]) -> Iterator
                 arguments["runtime_env"] = {"py_modules": user_modules}
             stack.callback(ray.shutdown)
             try:
-                ray.init(address or "local", **arguments)
+                with _away_from_foreign_files(stack):
+                    ray.init(address or "local", **arguments)
             except ConnectionError as error:
                 raise UserError(f"cannot join Ray: {str(error).splitlines()[0]}") from None
         logger.setLevel(logging.CRITICAL)
         # After ray.init, whose own handler prints a C++ trace.
         stack.enter_context(terminating_like_ctrl_c())
         yield is_joined
+
+
+@contextmanager
+def _away_from_foreign_files(session: ExitStack) -> Iterator[None]:
+    """Ray puts the current folder first on its workers' import path."""
+    if not is_in_foreign_folder():
+        yield
+        return
+    empty = session.enter_context(tempfile.TemporaryDirectory())
+    with environment({"GAMRL_USER_FOLDER": str(Path.cwd())}), chdir(empty):
+        yield
 
 
 def _socket_folder() -> str:

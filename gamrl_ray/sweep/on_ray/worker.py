@@ -20,7 +20,7 @@ from ray import tune
 
 from gamrl_ray import progress
 from gamrl_ray.checkpoints import Checkpoints, checkpointing
-from gamrl_ray.errors import UserError
+from gamrl_ray.errors import OutOfMemoryError, UserError
 from gamrl_ray.results.records import Record
 from gamrl_ray.runs.executing import Pruned, choose_device, prepare, run_conditions, run_setting
 from gamrl_ray.storage import Bundle, Json
@@ -74,6 +74,7 @@ class _Work:
         self.curve: list[dict[str, float | None]] = []
         self.outcome, self.points_sent = Message(), 0
         self.no_gpu: str | None = None
+        self.spoils_process = False
         # Only the latest of each is worth sending.
         self.checkpoints, self.statuses = deque[Bundle](maxlen=1), deque[str](maxlen=1)
 
@@ -84,8 +85,14 @@ class _Work:
             with run_conditions(), checkpointing(job), progress.showing(self.statuses.append):
                 self.outcome = self._outcome()
         except BaseException as error:
-            failure = Failure(traceback.format_exc(), permanent=isinstance(error, UserError))
-            self.outcome = Message(failure=failure)
+            # Other trials share the memory, so a lack of it may pass.
+            is_bad_input = isinstance(error, UserError) and not isinstance(error, OutOfMemoryError)
+            report = traceback.format_exc()
+            self.outcome = Message(failure=Failure(report, permanent=is_bad_input))
+            # After an illegal access or a device-side assert, every CUDA call of a process fails.
+            self.spoils_process = "CUDA error" in report or (
+                self.assignment.gpu and not is_bad_input
+            )
         self.ended.set()
 
     def _outcome(self) -> Message:
@@ -134,8 +141,9 @@ class Worker(tune.Trainable):
     def setup(self, config: Json) -> None:
         # A local Ray runs with a private home folder, which users' code must not see.
         os.environ["HOME"] = os.environ.get("GAMRL_USER_HOME", os.environ.get("HOME", ""))
+        os.chdir(os.environ.get("GAMRL_USER_FOLDER", "."))
         self.work: _Work | None = None
-        self.hung, self.runner = False, _Runner()
+        self.must_end, self.runner = False, _Runner()
         self.runner.start()
 
     def reset_config(self, new_config: Json) -> bool:
@@ -143,7 +151,7 @@ class Worker(tune.Trainable):
         return True
 
     def step(self) -> dict[str, Any]:
-        if self.hung:
+        if self.must_end:
             os._exit(1)
         assignment: Assignment = self.config["assignment"]
         if self.work is None:
@@ -154,13 +162,15 @@ class Worker(tune.Trainable):
         work = self.work
         if work.ended.wait(REPORT_SECONDS):
             faulthandler.cancel_dump_traceback_later()
-            return {"message": replace(work.outcome, no_gpu=work.no_gpu), "done": True}
-        self.hung = bool(
+            # Tune reuses an actor whose trial is done, so a spoilt one ends at its next step.
+            self.must_end = work.spoils_process
+            return {"message": replace(work.outcome, no_gpu=work.no_gpu), "done": not self.must_end}
+        self.must_end = bool(
             assignment.timeout and time.monotonic() - work.started > assignment.timeout
         )
         points = work.curve[work.points_sent :]
         work.points_sent += len(points)
-        failure = self.runner.hang(assignment.timeout) if self.hung else None
+        failure = self.runner.hang(assignment.timeout) if self.must_end else None
         message = Message(points, failure=failure, no_gpu=work.no_gpu)
         message.checkpoint = work.checkpoints.pop() if work.checkpoints else None
         message.status = work.statuses.pop() if work.statuses else None

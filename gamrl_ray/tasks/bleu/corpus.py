@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from gamrl_ray.errors import require
+from gamrl_ray.sequences.readers import Source, read_texts, stated_format
 from gamrl_ray.sequences.text import read_lines
 
 Pair = tuple[str, str]
@@ -47,7 +48,12 @@ def _tab_separated(path: str | Path) -> list[Pair]:
 
 
 def _aligned(source_path: str | Path, target_path: str | Path) -> list[Pair]:
-    sources, targets = read_lines(source_path), read_lines(target_path)
+    sources, targets = (
+        read_texts(
+            Source(Path(path), format=stated_format(Source(Path(path))) or "lines"), True
+        ).texts
+        for path in (source_path, target_path)
+    )
     for lines in (sources, targets):
         while lines and not lines[-1].strip():
             lines.pop()

@@ -247,9 +247,12 @@ class BleuTask(Task):
         tables = [
             exhibit("Samples of π", ["source", "reference", "sample"], examples),
             exhibit(
-                "Weights", ["feature", "λ"], [[*x] for x in zip(names, gam.weights, strict=False)]
+                "Weights",
+                ["feature", "λ"],
+                [[*x] for x in zip(names, gam.weights, strict=False)],
+                is_shareable=True,
             ),
-            exhibit("BLEU", ["signature"], [[self._bleu.signature]]),
+            exhibit("BLEU", ["signature"], [[self._bleu.signature]], is_shareable=True),
         ]
         warning = (
             f"the policy is nearly deterministic ({scores['entropy_policy']:.2g} nats a sentence), "

@@ -3,19 +3,24 @@
 import math
 from dataclasses import dataclass, replace
 from itertools import accumulate
-from statistics import fmean
+from statistics import fmean, variance
 
 import torch
 
 from gamrl_ray.evaluation.diversity import distinct_ngrams, self_bleu
 from gamrl_ray.evaluation.metrics import moments, observe
+from gamrl_ray.evaluation.misses import CLEAR_SHARE, Observed
+from gamrl_ray.features.specs import measure_all
 from gamrl_ray.features.text import word_pattern
 from gamrl_ray.inference.pool import Pool
+from gamrl_ray.inference.quasi_rejection import Pilot
 from gamrl_ray.inference.reference import Reference
 from gamrl_ray.models.pretrained.policy import LmPolicy
 from gamrl_ray.models.pretrained.tokenizer import Tokenizer
 from gamrl_ray.results.records import Point
 from gamrl_ray.sequences.batch import Batch
+from gamrl_ray.storage import Json
+from gamrl_ray.tasks.base import exhibit
 from gamrl_ray.tasks.lm.stored import Steered
 
 
@@ -27,48 +32,106 @@ class Assessment:
     target: Pool
     # Behind the estimates, counting only the samples that do not come from the policy.
     trusted_ess: float
+    # Each prompt's figures, by its text.
+    by_prompt: dict[str, Point]
+    # Of the first prompt.
+    pilot: Pilot
 
 
 def evenly(pools: list[Pool]) -> Pool:
     return Pool.concat([replace(x, log_energy=x.log_energy - x.log_z) for x in pools])
 
 
+def error_name(metric: str) -> str:
+    figure, colon, spec = metric.partition(":")
+    return f"{figure}_error{colon}{spec}"
+
+
+def moments_with_errors(source: str, observed: dict[str, Observed]) -> Point:
+    """A flag that no sample shows is not known to be 0, so its error is one sample's share."""
+    errors = {
+        f"moment_{source}_error:{name}": each.error or float(each.weights @ each.weights)
+        for name, each in observed.items()
+    }
+    return moments(source, observed) | errors
+
+
+def mean_over_prompts(figures: list[Point], population: int) -> Point:
+    """With errors for a random choice of prompts, each of which has a sampling error too."""
+    count, means = len(figures), {name: fmean(x[name] for x in figures) for name in figures[0]}
+    for name in [name for name in means if error_name(name) in means]:
+        within = fmean(each[error_name(name)] ** 2 for each in figures)
+        between = variance(each[name] for each in figures) if count > 1 else within
+        share = count / population
+        means[error_name(name)] = math.sqrt(((1 - share) * between + share * within) / count)
+    return means
+
+
 def assess(
-    steered: Steered, policy: LmPolicy, prompts: dict[str, str], n: int, generator: torch.Generator
+    steered: Steered,
+    policy: LmPolicy,
+    prompts: dict[str, str],
+    population: int,
+    n: int,
+    generator: torch.Generator,
 ) -> Assessment:
-    """Means over the `prompts`, which go by the names of their reference samples."""
-    figures, samples, covers, trusted = [], [], [], 0.0
+    """`prompts` go by the names of their reference samples, and stand for `population` in all."""
+    figures, samples, covers, trusted, pilots = {}, [], [], 0.0, []
+    weighted = [steered.features[spec] for spec in steered.info["energy"]["weights"]]
     for name, text in prompts.items():
-        prompt = steered.prompts([text])
+        prompt = steered.stored_prompt(name)
         gam, given = steered.gam(prompt), policy.given(prompt)
         proposal, threshold = steered.twist(0).given(prompt), steered.bundle.info[name]["threshold"]
         reference = Reference(steered.pool(name, prompt), proposal, threshold)
         own = Pool.draw(gam, given, max(n // len(prompts), 16), generator)
         cover, log_policy = reference.joined(given, own)
-        figures.append(
-            {
-                "kl": max(cover.kl(log_policy), 0.0),
-                "kl_error": cover.kl_error(log_policy),
-                "kl_prior": max(reference.pool.kl(gam.prior.log_prob(reference.pool.batch)), 0.0),
-                "kl_from_prior": max(
-                    float((own.log_proposal - gam.prior.log_prob(own.batch)).mean()), 0.0
-                ),
-                "tvd": cover.total_variation(log_policy),
-                "log_z": cover.log_z,
-                "log_z_error": cover.log_z_error,
-                "ess": cover.ess,
-            }
-        )
+        from_prior = Observed.of(own.log_proposal - gam.prior.log_prob(own.batch))
+        figures[text] = {
+            "kl": max(cover.kl(log_policy), 0.0),
+            "kl_error": cover.kl_error(log_policy),
+            "kl_prior": max(reference.pool.kl(gam.prior.log_prob(reference.pool.batch)), 0.0),
+            "kl_from_prior": max(from_prior.mean, 0.0),
+            "kl_from_prior_error": from_prior.error,
+            "tvd": cover.total_variation(log_policy),
+            "log_z": cover.log_z,
+            "log_z_error": cover.log_z_error,
+            "ess": cover.ess,
+        }
+        figures[text] |= moments_with_errors("ebm", observe(steered.features, cover))
+        figures[text] |= moments_with_errors("policy", observe(steered.features, own.batch))
         samples.append(own.batch)
         covers.append(cover)
+        pilots.append(Pilot.of(cover, log_policy, measure_all(weighted, cover.batch)))
         trusted += min(cover.ess, reference.pool.ess)
-    metrics = {name: fmean(each[name] for each in figures) for name in figures[0]}
-    for name in ("kl_error", "log_z_error"):
-        metrics[name] = math.hypot(*(each[name] for each in figures)) / len(figures)
+    metrics = mean_over_prompts(list(figures.values()), population)
     metrics["ess"] *= len(figures)
-    batch = Batch.concat(samples)
-    metrics |= moments("policy", observe(steered.features, batch))
-    return Assessment(metrics, batch, evenly(covers), trusted)
+    if population > 1:
+        metrics |= {"prompts": population, "prompts_assessed": len(figures)}
+        metrics["kl_worst"] = max(each["kl"] for each in figures.values())
+    return Assessment(metrics, Batch.concat(samples), evenly(covers), trusted, figures, pilots[0])
+
+
+def misses_over_prompts(targets: dict[str, float], metrics: Point) -> list[str]:
+    """The targets are means over all of training's prompts, and the errors allow for that."""
+    warnings = []
+    for source, label in {"ebm": "the GAM", "policy": "the policy"}.items():
+        for spec, target in targets.items():
+            mean, error = (metrics[f"moment_{source}{x}:{spec}"] for x in ("", "_error"))
+            if abs(mean - target) > 3 * error + CLEAR_SHARE * max(abs(target), 1):
+                warnings.append(
+                    f"{label} has a mean of {mean:.4g} for {spec}, off its target of {target:.4g}"
+                    + ": KL is measured from that GAM, so it says nothing of this"
+                    * (source == "ebm")
+                )
+    return warnings
+
+
+def prompts_table(found: Assessment, specs: list[str]) -> Json:
+    names = ["kl", "log_z", "ess", *(f"moment_policy:{spec}" for spec in specs)]
+    worst_first = sorted(found.by_prompt.items(), key=lambda each: -each[1]["kl"])
+    rows = [[text, *(figures[name] for name in names)] for text, figures in worst_first]
+    columns = ["prompt", "KL(p‖π)", "log Z", "ESS", *specs]
+    return exhibit("The assessed prompts, the worst first", columns, rows)
 
 
 def diversity(texts: list[str]) -> Point:

@@ -1,7 +1,7 @@
 """The lm task's options, and what follows from them before a model is loaded."""
 
 import random
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from types import ModuleType
@@ -15,8 +15,9 @@ from gamrl_ray.models.pretrained.snapshots import Access, Snapshot
 from gamrl_ray.models.pretrained.tokenizer import Tokenizer, tokenizer_of
 from gamrl_ray.options import argument, option
 from gamrl_ray.sequences.batch import Batch
-from gamrl_ray.sequences.readers import Source, read_sequences
-from gamrl_ray.sequences.text import composed
+from gamrl_ray.sequences.readers import Format, Source, format_of, header_option, read_texts
+from gamrl_ray.sequences.tables import Header
+from gamrl_ray.sequences.text import composed, read_lines
 from gamrl_ray.storage import Json, digest
 from gamrl_ray.tasks.lm.stored import Precision
 from gamrl_ray.tasks.matching.base import DistributionTask
@@ -32,18 +33,23 @@ class LmOptions(DistributionTask):
     model: str = argument("a causal language model: its id on the Hugging Face hub, or a folder")
     length: int = option(16, "the cap on new tokens", least=1, most=MAX_LENGTH)
     prompt: str = option("", "what every sample follows")
-    prompts: Path | None = option(None, "or a file with a prompt a line; a fifth is held out")
+    prompts: Path | None = option(None, "or a file of prompts; a fifth is held out")
     require: tuple[str, ...] = option((), "features that no text may have at 0, as in word:amazing")
     moment: tuple[str, ...] = option((), "features with a target of yours, as in word:she=0.5")
     feature: tuple[str, ...] = option((), "features to match to the examples")
-    examples: Path | None = option(None, "a file with an example text a line")
+    examples: Path | None = option(None, "a file of example texts")
     _: KW_ONLY
     # Not a setting to search, since each kind has a learning rate and a memory of its own.
     policy: Literal["twisted", "lora", "copy"] = option(
         "twisted", "learn a twist, or fine-tune adapters or all weights"
     )
     lora_rank: int = option(8, "of LoRA's adapters", least=1, most=1024, tunes="training")
-    chat: bool = option(True, "put prompts into the model's chat template, if it has one")
+    column: str | None = option(None, "of those files: a name, a number, or a key like prompt.text")
+    format: Format = option("auto", "of those files; by default the suffix tells")
+    header: Header = header_option()
+    chat: bool | None = option(
+        None, "use the chat template; by default if the model is tuned for it"
+    )
     precision: Precision = option("auto", "of a twist's frozen model; auto is bfloat16 on a GPU")
     revision: str | None = option(None, "a branch or a commit on the hub")
     model_cache: Path | None = option(None, "where models are downloaded to and found")
@@ -55,6 +61,7 @@ class LmOptions(DistributionTask):
         super().__post_init__()
         require(self.specs, "give at least one --feature, --moment or --require")
         require(not (self.prompt and self.prompts), "give either --prompt or --prompts")
+        require(self.prompts or self.examples or not self.column, "--column goes with a file")
         require(bool(self.feature) == bool(self.examples), "--feature and --examples go together")
 
     @property
@@ -81,7 +88,28 @@ class LmOptions(DistributionTask):
 
     @property
     def tokenizer(self) -> Tokenizer:
-        return tokenizer_of(self.snapshots[self.model])
+        is_prompted = bool(self.prompts or self.prompt.strip(" "))
+        return tokenizer_of(self.snapshots[self.model], self.uses_chat or not is_prompted)
+
+    @property
+    def uses_chat(self) -> bool:
+        plain = tokenizer_of(self.snapshots[self.model])
+        return plain.is_tuned_for_chat if self.chat is None else self.chat and bool(plain.template)
+
+    def cautions(self) -> list[str]:
+        is_unused = self.chat is None and self.tokenizer.template and not self.uses_chat
+        unused = (
+            f"{self.model} seems to be a base model, so its chat template is unused: see --chat"
+        )
+        return [unused] if is_unused and (self.prompt or self.prompts) else []
+
+    def _texts_in(self, path: Path) -> list[str]:
+        """With two files, one that is plain lines has no use for --column."""
+        source = Source(path, self.column, self.format, header=self.header)
+        if self.prompts and self.examples:
+            is_plain = format_of(replace(source, column=None), read_lines(path)) == "lines"
+            source = replace(source, column=None) if is_plain else source
+        return read_texts(source).texts
 
     def parsed(self, specs: list[str]) -> dict[str, Feature]:
         return {spec: TextFeatures(self.tokenizer, self.snapshots).parse(spec) for spec in specs}
@@ -89,9 +117,11 @@ class LmOptions(DistributionTask):
     @cached_property
     def split_prompts(self) -> tuple[list[str], list[str]]:
         """Those for training, and those that it never sees. They are the same for every seed."""
-        texts = sorted(set(_lines(self.prompts))) if self.prompts else [self.prompt]
+        texts = sorted(set(self._texts_in(self.prompts))) if self.prompts else [self.prompt]
         require(len(texts) <= MAX_PROMPTS, f"{self.prompts} is past {MAX_PROMPTS:,} prompts")
-        self.tokenizer.prompts(texts, self.chat, self.length)  # which refuses one that is too long
+        self.tokenizer.prompts(
+            texts, self.uses_chat, self.length
+        )  # which refuses one that is too long
         random.Random("prompts").shuffle(texts)
         unseen = max(round(UNSEEN_SHARE * len(texts)), len(texts) > 1)
         return texts[unseen:], texts[:unseen]
@@ -105,7 +135,8 @@ class LmOptions(DistributionTask):
         if not self.examples:
             return {}
         features = self.parsed(self.specs)
-        means = measure_all([*features.values()], self._encoded(_lines(self.examples))).mean(0)
+        examples = self._encoded(self._texts_in(self.examples))
+        means = measure_all([*features.values()], examples).mean(0)
         return dict(zip(features, means.tolist(), strict=True))
 
     @property
@@ -113,9 +144,30 @@ class LmOptions(DistributionTask):
         known = self.example_moments | parse_moments(self.moment)
         return {spec: known[spec] for spec in self.weighted_specs}
 
+    @property
+    def _adjustments(self) -> list[str]:
+        """What makes the prior or the text differ from the model's own reading of the prompts."""
+        template = self.tokenizer.template * self.uses_chat
+        made = {
+            "fixed date": "strftime_now" in template,
+            "no reasoning": "think" in template,
+            "no last space": any(x.endswith(" ") for each in self.split_prompts for x in each),
+            "no first space": self.tokenizer.drops_first_space,
+        }
+        return [name for name, is_made in made.items() if is_made]
+
     def identity(self) -> Json:
-        apart = "prompts", "examples", "model_cache", "trust_remote_code", "allow_pickle"
+        apart: tuple[str, ...] = (
+            "prompts",
+            "examples",
+            "model_cache",
+            "trust_remote_code",
+            "allow_pickle",
+        )
+        apart += "column", "format", "header"
         options = {k: v for k, v in super().identity().items() if k not in apart}
+        options["chat"] = self.uses_chat if self.tokenizer.template else self.chat is not False
+        options |= {"adjustments": self._adjustments} if self._adjustments else {}
         probe, features = self._encoded(list(PROBE)), self.parsed(self.specs)
         code = {x: snapshot.revision for x, snapshot in self.snapshots.items() if x != self.model}
         for spec in filter(names_a_function, self.specs):
@@ -129,7 +181,3 @@ class LmOptions(DistributionTask):
 
     def shipped_files(self) -> dict[str, list[Path]]:
         return {snapshot.revision: snapshot.files() for snapshot in self.snapshots.values()}
-
-
-def _lines(path: Path) -> list[str]:
-    return read_sequences(Source(path, format="lines")).texts

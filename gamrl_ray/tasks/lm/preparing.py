@@ -39,7 +39,8 @@ class Fitted:
     # A sample of p, for which λ was fitted, and each prompt's log Z.
     pool: Pool
     log_z: Tensor
-    from_prior: Batch
+    # A weighted sample of r.
+    from_prior: Pool
     warnings: list[str]
 
 
@@ -63,7 +64,7 @@ class LmFitter:
         with progress.stage("fitting the automata"):
             for _ in range(PASSES if covered else 0):
                 drawn = Pool.draw(prior.log_prob, proposal, rollouts, self.generator)
-                samples.append(drawn.batch)
+                samples.append(drawn)
                 weights = self._weights(drawn, weights, [term.name for term in covered])
                 chain = self._chain(prior, covered, weights, chain, drawn.batch)
                 proposal = LmTwisted(prior, chain.table, inputs, 0)
@@ -88,7 +89,9 @@ class LmFitter:
             proposal = LmTwisted(
                 prior, self._chain(prior, covered, weights, chain).table, inputs, 0
             )
-        log_z, from_prior = self._log_z(pool.batch, pool.log_weights), [*samples, drawn.batch][0]
+        # A proposal that masks what a requirement rules out does not cover r. The first pass does.
+        from_prior = samples[0] if any(term.weight is None for term in covered) else drawn
+        log_z = self._log_z(pool.batch, pool.log_weights)
         return Fitted(gam, prior, inputs, proposal, pool, log_z, from_prior, warnings)
 
     def _prompts_for_weights(self, prior: LmPrior, drawn: Pool, weights: dict[str, float]) -> int:

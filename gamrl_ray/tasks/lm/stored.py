@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from functools import cached_property
-from typing import Literal
+from typing import Literal, NotRequired
 
 import torch
 from torch import Tensor
@@ -47,7 +47,8 @@ class LmDescription(TypedDict):
     length: int
     precision: Precision
     chat: bool
-    # Those that training uses.
+    drops_first_space: NotRequired[bool]
+    # Those that training uses. A file's are in the private part of a run.
     prompts: list[str]
     energy: GamDescription
     targets: dict[str, float]
@@ -56,6 +57,10 @@ class LmDescription(TypedDict):
     automaton_states: int
     metrics: Point
     warnings: list[str]
+
+
+def description_of(bundle: Bundle) -> LmDescription:
+    return validated(LmDescription, {"prompts": []} | bundle.info, "the run's model")
 
 
 def store_pool(bundle: Bundle, name: str, pool: Pool, prior: LmPrior) -> None:
@@ -70,19 +75,41 @@ def _shifted(pool: Pool, by: Tensor) -> Pool:
 class Steered:
     def __init__(self, bundle: Bundle, snapshots: dict[str, Snapshot], base: Causal) -> None:
         self.bundle, self.device = bundle, base.embeddings.device
-        self.info = info = validated(LmDescription, bundle.info, "the run's model")
-        self.tokenizer = tokenizer_of(snapshots[info["model"]])
+        self.info = info = description_of(bundle)
+        self.tokenizer = tokenizer_of(
+            snapshots[info["model"]], info.get("drops_first_space", False)
+        )
         self._parser = TextFeatures(self.tokenizer, snapshots)
         own = self._tensors("prior")
         classes = TokenClasses(own["classes"].long())
-        self.prior = LmPrior(base, classes, self.prompts(info["prompts"]), info["length"])
+        self.prior = LmPrior(base, classes, self.prompts(info["prompts"] or [""]), info["length"])
         self._inputs = HeadInputs.of(self.prior, own["mean"], own["deviation"])
 
     def _tensors(self, group: str) -> dict[str, Tensor]:
         return tensors_in(self.bundle, group, self.device)
 
     def prompts(self, texts: list[str]) -> Batch:
-        return self.tokenizer.prompts(texts, self.info["chat"], self.info["length"]).to(self.device)
+        """Those that training had keep the tokens that they had then."""
+        info, rows = self.info, dict(self._rendered)
+        new = [text for text in texts if text not in rows]
+        rows |= zip(
+            new, self.tokenizer.prompts(new, info["chat"], info["length"]).rows(), strict=True
+        )
+        return Batch.of([rows[text] for text in texts]).to(self.device)
+
+    @cached_property
+    def _rendered(self) -> dict[str, list[int]]:
+        """The validation sample holds them as its contexts."""
+        tokens = self._tensors("validation").get("inputs")
+        return (
+            {}
+            if tokens is None
+            else dict(zip(self.info["prompts"], Batch(tokens).rows(), strict=True))
+        )
+
+    def stored_prompt(self, sample: str) -> Batch:
+        """The one that a stored sample followed."""
+        return Batch(self._tensors(sample)["inputs"])
 
     @cached_property
     def features(self) -> dict[str, Feature]:
@@ -115,6 +142,8 @@ class Steered:
         return lambda batch: gam(batch) - scale(batch), sample
 
     def check_features(self) -> None:
+        if "validation" not in self.bundle.info:  # the run came without its private file
+            return
         known = Pool.restore(self.bundle, "validation", self.device)
         found = self.gam(self.prior.prompts).log_tilt(known.batch[:32])
         require(

@@ -1,6 +1,7 @@
 """A GAM whose prior is a pretrained language model, and a policy that samples it."""
 
 import math
+import random
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
@@ -10,20 +11,34 @@ from gamrl_ray import progress
 from gamrl_ray.algorithms.dpg_actor_critic import DpgActorCritic
 from gamrl_ray.checkpoints import add_tensors
 from gamrl_ray.errors import require
-from gamrl_ray.evaluation.metrics import moments, observe, thin_evidence
+from gamrl_ray.evaluation.metrics import observe, thin_evidence
 from gamrl_ray.evaluation.misses import Goals, energy_misses, policy_misses
 from gamrl_ray.features.specs import parse_moments
 from gamrl_ray.inference.pool import Pool
-from gamrl_ray.models.pretrained.causal import Causal, load_within_memory, parameter_count
+from gamrl_ray.models.pretrained.causal import (
+    Causal,
+    activations_a_token,
+    load_within_memory,
+    parameter_count,
+)
 from gamrl_ray.models.pretrained.policy import LmPolicy
 from gamrl_ray.models.pretrained.tuned import LmTuned
 from gamrl_ray.models.pretrained.twisted import LmTwisted
 from gamrl_ray.results.layout import Layout, Panel, Quantity
+from gamrl_ray.results.model_files import keep_private
 from gamrl_ray.results.records import Point, Replicate
 from gamrl_ray.seeding import stream
 from gamrl_ray.storage import Bundle, Json
 from gamrl_ray.tasks.base import Outcome, Report, exhibit
-from gamrl_ray.tasks.lm.assessment import assess, diversity, evenly, word_positions
+from gamrl_ray.tasks.lm.assessment import (
+    Assessment,
+    assess,
+    diversity,
+    misses_over_prompts,
+    moments_with_errors,
+    prompts_table,
+    word_positions,
+)
 from gamrl_ray.tasks.lm.options import LmOptions
 from gamrl_ray.tasks.lm.preparing import Fitted, LmFitter
 from gamrl_ray.tasks.lm.stored import LmDescription, Steered, store_pool
@@ -38,8 +53,8 @@ from gamrl_ray.training.schedule import Schedule
 
 LEARNING_RATES = {"twisted": 1e-2, "lora": 1e-3, "copy": 2e-5}
 FEWEST_SAMPLES, MOST_SAMPLES = 64, 1_000_000
-# Training takes a prompt for each of these many samples. A few of each kind are assessed.
-SAMPLES_A_PROMPT, ASSESSED_PROMPTS = 64, 4
+# Training takes a prompt for each of these many samples, and so does the evaluation.
+SAMPLES_A_PROMPT, FEWEST_ASSESSED = 64, 4
 # The weights, their average, the best, the proposal, gradients, Adam's two moments, and r.
 COPIES_IN_FINE_TUNING = 8
 WORKING_BYTES = 2 * 2**30
@@ -106,7 +121,16 @@ class LmTask(LmOptions):
 
     def gpu_bytes(self) -> int:
         each = 2 if self.is_twisted() and self.precision == "bfloat16" else 4
-        return each * self._copies * parameter_count(self.snapshots[self.model]) + WORKING_BYTES
+        weights = each * self._copies * parameter_count(self.snapshots[self.model])
+        return weights + self._activation_bytes() + WORKING_BYTES
+
+    def _activation_bytes(self) -> int:
+        """What an update keeps for its backward pass. A twist's runs no part of the model."""
+        if self.is_twisted():
+            return 0
+        prompts = self.tokenizer.prompts(self.split_prompts[0], self.uses_chat, self.length)
+        tokens = self.schedule().batch_size * (prompts.width + self.length)
+        return 4 * tokens * activations_a_token(self.snapshots[self.model])
 
     @property
     def _copies(self) -> int:
@@ -141,17 +165,24 @@ class LmTask(LmOptions):
 
     def _assessed(self, size: int) -> dict[str, dict[str, str]]:
         """By the suffix of their metrics, and then by the names of their reference samples."""
-        kinds = {"": self._trained_prompts(size), "_unseen": self.split_prompts[1]}
-        return {
-            suffix: {f"reference{suffix} {n}": x for n, x in enumerate(texts[:ASSESSED_PROMPTS])}
-            for suffix, texts in kinds.items()
-            if texts
+        count = max(size // 4 // SAMPLES_A_PROMPT, FEWEST_ASSESSED)
+        chosen = {
+            suffix: random.Random("assessed").sample(texts, count) if len(texts) > count else texts
+            for suffix, texts in self._populations(size).items()
         }
+        return {
+            suffix: {f"reference{suffix} {n}": text for n, text in enumerate(texts)}
+            for suffix, texts in chosen.items()
+        }
+
+    def _populations(self, size: int) -> dict[str, list[str]]:
+        kinds = {"": self._trained_prompts(size), "_unseen": self.split_prompts[1]}
+        return {suffix: texts for suffix, texts in kinds.items() if texts}
 
     def prepare(self, replicate: Replicate, device: torch.device) -> Bundle:
         size, generator = replicate.size, stream(replicate.seed, "weights", device)
         texts, base = self._trained_prompts(size), self._base(device)
-        prompts = self.tokenizer.prompts(texts, self.chat, self.length).to(device)
+        prompts = self.tokenizer.prompts(texts, self.uses_chat, self.length).to(device)
         features = self.parsed(self.weighted_specs), self.targets, self.parsed(self.required_specs)
         fitter = LmFitter(base, self.tokenizer.ends, prompts, self.length, *features, generator)
         fitted = fitter.fit(min(max(size // 16, 32), 384), size // (2 if self.targets else 4))
@@ -160,16 +191,15 @@ class LmTask(LmOptions):
         validation = fitted.pool.thinned_to(min(max(size // 16, 32), 500, room), generator)
         store_pool(bundle, "validation", validation, fitted.prior)
         metrics = bundle.info["metrics"]
-        metrics |= moments("prior", observe(known, fitted.from_prior))
+        metrics |= moments_with_errors("prior", observe(known, fitted.from_prior))
         metrics |= {f"moment_data:{name}": mean for name, mean in self.example_moments.items()}
         generator = stream(replicate.seed, "reference", device)
         with progress.stage("drawing the reference sample"):
-            for suffix, named in self._assessed(size).items():
-                pools = [
+            for named in self._assessed(size).values():
+                for each in named.items():
                     self._reference(bundle, fitted, *each, size // 4 // len(named), generator)
-                    for each in named.items()
-                ]
-                metrics |= moments(f"ebm{suffix}", observe(known, evenly(pools)))
+        if self.prompts:
+            keep_private(bundle, "prompts", "validation")
         return bundle
 
     def _reference(
@@ -180,14 +210,16 @@ class LmTask(LmOptions):
         text: str,
         draws: int,
         generator: torch.Generator,
-    ) -> Pool:
-        prompt = self.tokenizer.prompts([text], self.chat, self.length)
-        pool = Pool.draw(fitted.gam, fitted.proposal.given(prompt), max(draws, 32), generator)
+    ) -> None:
+        prompt = self.tokenizer.prompts([text], self.uses_chat, self.length)
+        proposal, draws = fitted.proposal.given(prompt), max(draws, 32)
+        pool = Pool.draw(fitted.gam, proposal, draws, generator)
+        while not pool.ess and pool.draws < 16 * draws:  # one prompt may be far harder than most
+            pool = Pool.concat([pool, Pool.draw(fitted.gam, proposal, pool.draws, generator)])
         require(pool.ess, f"no sample after {text[:30]!r} meets the requirements: raise --size")
         threshold = pool.threshold_for(fitted.prior.traces.capacity // 2)
-        store_pool(bundle, name, pool := pool.thinned(threshold, generator), fitted.prior)
+        store_pool(bundle, name, pool.thinned(threshold, generator), fitted.prior)
         bundle.info[name]["threshold"] = threshold
-        return pool
 
     def _described(self, fitted: Fitted, prompts: list[str]) -> Bundle:
         table = fitted.proposal.table if isinstance(fitted.proposal, LmTwisted) else None
@@ -204,7 +236,8 @@ class LmTask(LmOptions):
             pickles=self.allow_pickle,
             length=self.length,
             precision=self.precision,
-            chat=self.chat,
+            chat=self.uses_chat,
+            drops_first_space=self.tokenizer.drops_first_space,
             prompts=prompts,
             energy={
                 "kind": "gam",
@@ -251,37 +284,57 @@ class LmTask(LmOptions):
         metrics, policy = info["metrics"] | algorithm.run(training), training.average
         assert isinstance(policy, LmPolicy)
         with progress.stage("evaluating"):
-            assessed, warnings, texts = self._assessment(steered, policy, replicate)
-        metrics |= assessed
+            seen, assessed, warnings = self._assessment(steered, policy, replicate)
+        metrics, texts = metrics | assessed, self.tokenizer.decode(seen.own)
         if self.is_twisted():
             metrics["automaton_states"] = info["automaton_states"] * self.automata
         warnings += training_warnings(training, metrics, is_off=bool(warnings), budget="--size")
         references = [name for each in self._assessed(replicate.size).values() for name in each]
         model = prepared.without(*references)
         policy.store(model, "policy")
+        is_half = steered.prior.base.model.dtype == torch.bfloat16
+        model.info["precision"] = "bfloat16" if is_half else "float32"
+        if len(info["prompts"]) == 1:
+            add_tensors(model, "pilot", vars(seen.pilot))
         examples = [exhibit("Samples of π, unpicked", ["text"], [[text] for text in texts[:5]])]
         examples.append(moments_table(self.specs, info["energy"]["weights"], metrics))
+        examples += [prompts_table(seen, self.specs)] if self.prompts else []
         return Outcome(metrics, model, examples, info["warnings"] + warnings)
 
     def _assessment(
         self, steered: Steered, policy: LmPolicy, replicate: Replicate
-    ) -> tuple[Point, list[str], list[str]]:
+    ) -> tuple[Assessment, Point, list[str]]:
         generator = stream(replicate.seed, "evaluation", policy.device)
         n = min(max(replicate.size // 4, 64), 2000)
         seen, *unseen = (
-            assess(steered, policy, prompts, n, generator)
-            for prompts in self._assessed(replicate.size).values()
+            assess(
+                steered,
+                policy,
+                prompts,
+                len(self._populations(replicate.size)[suffix]),
+                n,
+                generator,
+            )
+            for suffix, prompts in self._assessed(replicate.size).items()
         )
         texts = self.tokenizer.decode(seen.own)
         metrics = seen.metrics | diversity(texts) | word_positions(steered, seen)
         for name, value in unseen[0].metrics.items() if unseen else ():
             figure, colon, spec = name.partition(":")
             metrics[f"{figure}_unseen{colon}{spec}"] = value
-        # The targets are means over all of training's prompts, and a few may differ from that.
-        is_whole = len(steered.info["prompts"]) <= ASSESSED_PROMPTS
-        targets = steered.info["targets"] if is_whole else {}
+        warnings, targets = thin_evidence(seen.trusted_ess), steered.info["targets"]
+        features = steered.features
+        if len(seen.by_prompt) > 1:
+            warnings += misses_over_prompts(targets, metrics)
+            features, targets = {spec: features[spec] for spec in self.required_specs}, {}
         goals = Goals(targets, parse_moments(self.moment), self.required_specs)
-        under_p = observe(steered.features, seen.target)
-        warnings = thin_evidence(seen.trusted_ess) + energy_misses(goals, under_p)
-        warnings += policy_misses(goals, under_p, observe(steered.features, seen.own))
-        return metrics, warnings, texts
+        under_p = observe(features, seen.target)
+        warnings += energy_misses(goals, under_p)
+        warnings += policy_misses(goals, under_p, observe(features, seen.own))
+        if len(seen.by_prompt) > 1:
+            worst, figures = max(seen.by_prompt.items(), key=lambda each: each[1]["kl"])
+            progress.tell(
+                f"Figures are means over {len(seen.by_prompt)} of training's {metrics['prompts']} "
+                f"prompts. The worst is {worst[:80]!r}, with a KL of {figures['kl']:.3g}"
+            )
+        return seen, metrics, warnings

@@ -152,4 +152,4 @@ def moments_table(
         for row in rows:
             spec = (specs or {})[row[0]]
             row += [spec, 1 - row[-1] if spec.startswith("not:") else None]
-    return exhibit("Weights and moments", columns, rows)
+    return exhibit("Weights and moments", columns, rows, is_shareable=True)

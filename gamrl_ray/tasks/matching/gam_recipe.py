@@ -70,6 +70,7 @@ class GamRecipe:
             "features": self.specs,
             "weights": dict(zip(self.specs, gam.weights, strict=True)),
             "required": list(self.required),
+            "targets": self.targets,
             "unfitted": list(fit.warnings),
         }
         sizes = self.target_ess, self.max_draws

@@ -96,10 +96,6 @@ class MatchingTask(DistributionTask):
         """From what `prepare` gave."""
         raise NotImplementedError
 
-    def study(self, prepared: Bundle, replicate: Replicate, device: torch.device) -> Evaluation:
-        """Release 1.0's name for `evaluation`. A subclass may give either."""
-        return self.evaluation(prepared, replicate, device)
-
     def extra_metrics(
         self, policy: Policy, replicate: Replicate, generator: torch.Generator
     ) -> Point:
@@ -114,7 +110,7 @@ class MatchingTask(DistributionTask):
         device: torch.device,
     ) -> Outcome:
         self.network_class()  # so that the stored prior can be restored
-        evaluation = self.study(prepared, replicate, device)
+        evaluation = self.evaluation(prepared, replicate, device)
         shared, seed = described(prepared), replicate.seed
         monitor, start = Monitor(evaluation.problem, report), None
         if self.is_twisted(algorithm):
@@ -138,7 +134,14 @@ class MatchingTask(DistributionTask):
         model = prepared.without("data", "validation", "test", "validation_sample")
         policy.store(model, "policy")
         texts = stored_vocabulary(model).decode(policy.sample(5, generator))
-        examples = [exhibit("Samples of π", ["sequence"], [[text] for text in texts])]
+        examples = [
+            exhibit(
+                "Samples of π",
+                ["sequence"],
+                [[text] for text in texts],
+                is_shareable="private" not in model.info,
+            )
+        ]
         if evaluation.features:
             energy = shared["energy"]
             weights, specs = (

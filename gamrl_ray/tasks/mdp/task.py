@@ -137,6 +137,11 @@ def _exhibits(analysis: Analysis) -> list[Json]:
     table = np.column_stack([analysis.stationary.clip(min=0), analysis.policy, analysis.advantages])
     distances = [[t, d] for t, d in enumerate(analysis.distances, 1) if t.bit_count() == 1]
     return [
-        exhibit("The policy", columns, [[state, *row] for state, row in enumerate(table.tolist())]),
-        exhibit("Mixing", ["t", "d(t)"], distances),
+        exhibit(
+            "The policy",
+            columns,
+            [[state, *row] for state, row in enumerate(table.tolist())],
+            is_shareable=True,
+        ),
+        exhibit("Mixing", ["t", "d(t)"], distances, is_shareable=True),
     ]
