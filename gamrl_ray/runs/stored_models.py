@@ -54,7 +54,9 @@ class Sequences:
     def __init__(self, bundle: Bundle, device: torch.device, admit: Admit) -> None:
         self.bundle, self.device, self.admit = bundle, device, admit
         self.codec: Codec = stored_vocabulary(bundle)
-        self.max_length: int = bundle.info.get("policy_prior", bundle.info["policy"])["max_length"]
+        # A twist has no length cap of its own, but its prior's.
+        network = "policy_prior" if "policy_prior" in bundle.info else "policy"
+        self.max_length: int = bundle.info[network]["max_length"]
 
     def network(self, name: str) -> Policy:
         info = self.bundle.info

@@ -1,14 +1,16 @@
 import json
 import math
+import re
 import subprocess
 import sys
+from importlib.metadata import version
 
 import pytest
 
 from gamrl_ray import MdpTask, MotifTask, UserError, load_run, run_sweep, train
 from gamrl_ray.cli.main import COMMANDS
 from gamrl_ray.tasks import TASKS
-from tests.support.toy import ToyTask, sweep_without_ray
+from tests.support.toy import ROOT, ToyTask, sweep_without_ray
 
 pytestmark = pytest.mark.xdist_group("commands")
 
@@ -117,3 +119,15 @@ def test_inspect_shows_what_was_read(gamrl, tmp_path):
     (tmp_path / "x.csv").write_text("id;seq\n1;001\n2;001\n3;10\n")
     output = gamrl("inspect", tmp_path / "x.csv", "--column", "seq")[1]
     assert "records: 3 (2 distinct)" in output and "lengths: 2 to 3" in output
+
+
+def test_the_version_is_printed(gamrl, capsys):
+    with pytest.raises(SystemExit, match="0"):
+        gamrl("--version")
+    assert capsys.readouterr().out == f"gamrl-ray {version('gamrl-ray')}\n"
+
+
+def test_no_module_needs_what_windows_lacks_in_order_to_load():
+    lacking = "^(import|from) (resource|fcntl|pwd|grp|termios)\\b"
+    sources = (path.read_text("utf-8") for path in ROOT.glob("gamrl_ray/**/*.py"))
+    assert [bool(re.search(lacking, text, re.MULTILINE)) for text in sources].count(True) == 0

@@ -21,6 +21,9 @@ EXPECTED = {
     "ends:b": lambda x: x.endswith("b"),
     "count:ab": lambda x: x.count("ab"),
     "regex:^a+b ?c$": lambda x: bool(re.search("^a+b ?c$", x)),
+    "regex:é|c": lambda x: "é" in x or "c" in x,
+    "regex:^[^é]*$": lambda x: "é" not in x,
+    r"regex:\w\W\w": lambda x: bool(re.search(r"\w\W\w", x)),
     "rna:AC": lambda x: "ac" in x,
 }
 

@@ -134,7 +134,7 @@ def test_samples_are_scored_by_their_own_tokens(stored, gamrl, tmp_path):
     )
     assert all(len(x["tokens"]) == LENGTH or x["tokens"][-1] == END_TOKEN for x in rows)
     (path := tmp_path / "samples.jsonl").write_text(output)
-    scores = list(map(float, gamrl("score", stored, path)[1].split()))
+    scores = list(map(float, gamrl("score", stored, path, "--model", "target")[1].split()))
     assert scores == pytest.approx([row["log_prob"] for row in rows], abs=1e-4)
     for method in (["--particles", 8], ["--beta", 2], ["--prompt", "c c", "--unique"]):
         lines = gamrl("sample", stored, "-n", 5, *method)[1].splitlines()
@@ -188,7 +188,7 @@ def test_pickles_and_remote_code_are_loaded_only_if_asked_for(tiny, tmp_path, mo
     assert not (tmp_path / "ran").exists()
 
 
-def test_bad_input_gets_one_line(tiny, tmp_path, gamrl, monkeypatch):
+def test_bad_input_gets_one_line(tiny, tmp_path, gamrl, monkeypatch, capsys):
     def error(model, *more):
         status, _, said = gamrl(
             "train", "lm", model, "--require=word:ab", "--size=64", *more, "--out", tmp_path / "x"
@@ -197,7 +197,7 @@ def test_bad_input_gets_one_line(tiny, tmp_path, gamrl, monkeypatch):
         return said
 
     bert = tiny_model(tmp_path / "bert", "bert")
-    gamrl("--version")
+    capsys.readouterr()
     assert "past" in error(tiny, "--prompt", "c" * 20) and "no model's folder" in error("./none")
     assert "not a causal" in error(bert)
     monkeypatch.setattr(causal, "memory_of", lambda device: 1000)
@@ -208,4 +208,34 @@ def test_bad_input_gets_one_line(tiny, tmp_path, gamrl, monkeypatch):
 
 def test_the_share_of_a_gpu_follows_the_model(tiny):
     assert task_of(tiny).gpu_bytes() < task_of(tiny, policy="copy").gpu_bytes()
+    small, large = (task_of(tiny, policy="lora", batch_size=n).gpu_bytes() for n in (32, 64))
+    assert large - small == small - task_of(tiny).gpu_bytes() > 0
     assert [gpu_share(x) for x in (0, 3e9, 4e9, 7e9, 40e9)] == [0.25, 0.25, 1 / 3, 0.5, 1]
+
+
+def ends_in_c(text):
+    return text.endswith("c")
+
+
+@pytest.mark.parametrize("policy", ["twisted", "lora"])
+def test_every_sample_meets_a_black_box_requirement(tiny, policy):
+    run = train(LmTask(tiny, LENGTH, require=f"{__name__}:ends_in_c", policy=policy), size=256)
+    assert sum(map(ends_in_c, run.sample(200, "policy"))) < 150
+    assert all(map(ends_in_c, run.sample(200)))
+    allowed = torch.tensor([*map(ends_in_c, TEXTS)])
+    target = log_prior(tiny).masked_fill(~allowed, -torch.inf).softmax(0)
+    density = torch.tensor(run.score(ROWS, "target")).softmax(0)
+    assert float((density - target).abs().sum() / 2) < 0.05
+
+
+def test_bfloat16_survives_forgotten_traces_and_a_reload(tiny, tmp_path, monkeypatch):
+    monkeypatch.setattr("gamrl_ray.models.pretrained.traces.KEPT_FLOATS", 0)
+    task = LmTask(tiny, 12, moment="contains:c=0.7", precision="bfloat16", automata=False)
+    metrics = train(task, tmp_path, size=256, lr=1e-9).metrics
+    assert metrics["kl_from_prior"] < 1e-5 and metrics["kl_from_prior_error"] < 1e-5
+    assert load_run(tmp_path).stored.steered.prior.base.model.dtype == torch.bfloat16
+
+
+def test_lora_on_a_model_that_peft_cannot_adapt_gets_one_line(tmp_path):
+    with pytest.raises(UserError, match="use --policy twisted"):
+        train(task_of(tiny_model(tmp_path, "mamba"), policy="lora"), size=64)

@@ -69,7 +69,7 @@ class ToyTask(Task):
             report({"step": step, "loss": loss + (9 - step) / 100})
         if self.controls and (algorithm.lr == Toy.lr or replicate.phase == "eval"):
             self._obey(self.controls, f"{algorithm.name}-{replicate.size}-{replicate.seed}")
-        exhibits = [exhibit("Text", ["text"], [[self.label]])]
+        exhibits = [exhibit("Text", ["text"], [[self.label]], is_shareable=True)]
         return Outcome({"loss": loss, "base": base}, None, exhibits)
 
     @staticmethod
@@ -78,6 +78,10 @@ class ToyTask(Task):
             print(run, file=log)
         if (controls / f"raise-{run}").exists():
             raise RuntimeError("as ordered")
+        if (controls / f"spoil-{run}").exists():
+            (controls / f"spoil-{run}").rename(controls / f"spoilt-{os.getpid()}")
+        if (controls / f"spoilt-{os.getpid()}").exists():
+            raise RuntimeError("CUDA error: device-side assert triggered")
         if (controls / f"kill-{run}").exists():
             (controls / f"kill-{run}").unlink()
             os.kill(os.getpid(), signal.SIGKILL)

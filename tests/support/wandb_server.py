@@ -22,6 +22,9 @@ class WandbServer(ThreadingHTTPServer):
         self.deleted = set()
         # A request is refused if its path holds one of these.
         self.forbidden = []
+        # The first upload of a file gets this status, if there is one.
+        self.first_upload_status = None
+        self.bodies = []
         self.answering = threading.Event()
         self.answering.set()
         threading.Thread(target=self.serve_forever, daemon=True).start()
@@ -111,7 +114,7 @@ class WandbServer(ThreadingHTTPServer):
 
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
-        body = self._body()
+        self.server.bodies.append(body := self._body())
         try:
             if any(part in self.path for part in self.server.forbidden):
                 raise RefusalError(403, f"no seat is left\nfor the key {KEY}")
@@ -124,6 +127,9 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _serve(self, body):
         if self.command == "PUT":
+            status, self.server.first_upload_status = self.server.first_upload_status, None
+            if status:
+                raise RefusalError(status, "slow down")
             self.server.files[self.path] = body
             return {}
         message = json.loads(body)

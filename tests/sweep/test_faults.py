@@ -53,7 +53,8 @@ def test_a_sweep_survives_killed_workers_a_killed_driver_and_ctrl_c(tmp_path, ga
 
 
 def test_trials_that_raise_or_hang_are_retried_and_recorded(tmp_path, gamrl):
-    for name in ("raise-plain-1-0", "hang-plain-2-1"):
+    # A spoilt process fails in every run that it is given, as one does after a CUDA error.
+    for name in ("raise-plain-1-0", "hang-plain-2-1", "spoil-plain-1-1000"):
         (tmp_path / name).touch()
     out = tmp_path / "sweep"
     arguments = ["--controls", tmp_path, "--out", out, "--num-samples=2", "--eval-seeds=2"]
@@ -63,7 +64,7 @@ def test_trials_that_raise_or_hang_are_retried_and_recorded(tmp_path, gamrl):
     raised, hung = [record for record in records if record.status == "failed"]
     assert "in _obey" in raised.error and raised.reason == "RuntimeError: as ordered"
     assert "in _obey" in hung.error and "past --trial-timeout 2" in hung.reason
-    assert len(records) == 6 and len(starts(tmp_path)) == 6 + 2
+    assert len(records) == 6 and len(starts(tmp_path)) == 6 + 3
     assert "as ordered" in gamrl("status", out)[1]
     assert "partial" in (out / "tables/ratios.md").read_text()
 

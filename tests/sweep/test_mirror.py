@@ -8,6 +8,8 @@ import pytest
 from gamrl_ray import MotifTask, UserError, load_run, run_sweep
 from gamrl_ray.results.folder import SweepFolder
 from gamrl_ray.results.mirror import Mirror
+from gamrl_ray.storage import Bundle
+from gamrl_ray.sweep.mirroring import Mirroring
 from tests.support.toy import (
     ToyTask,
     ended,
@@ -85,3 +87,33 @@ def test_a_mirror_takes_each_change_once_and_no_other_sweep(tmp_path):
     assert list(Mirror(mirror.uri).push(other)) and Mirror(mirror.uri).pull(other)
     with pytest.raises(UserError, match="no place for a mirror"):
         Mirror("nowhere://x")
+
+
+def test_an_older_copys_failure_never_replaces_the_mirrors_result(tmp_path):
+    old, new = SweepFolder(tmp_path / "old"), SweepFolder(tmp_path / "new")
+    sweep_without_ray(ToyTask(), old.path, num_samples=2, fails=lambda x: x.seed == 3)
+    shutil.copytree(old.path, new.path)
+    sweep_without_ray(ToyTask(), new.path, retry_failed=True)
+    for folder in (new, old):
+        list(Mirror(str(tmp_path / "mirror")).push(folder))
+    assert outcomes(tmp_path / "mirror") == outcomes(new.path) != outcomes(old.path)
+    Mirror(str(tmp_path / "mirror")).pull(old)
+    assert outcomes(old.path) == outcomes(new.path)
+
+
+def test_a_checkpoint_that_has_gone_from_the_mirror_stops_no_push(tmp_path):
+    folder, mirror = SweepFolder(tmp_path / "sweep"), Mirror(str(tmp_path / "mirror"))
+    sweep_without_ray(ToyTask(), folder.path, num_samples=2, stop_after=1)
+    Bundle().write(checkpoint := folder.checkpoint_path("0" * 16))
+    list(mirror.push(folder))
+    checkpoint.unlink()
+    (tmp_path / "mirror/checkpoints" / checkpoint.name).unlink()
+    sweep_without_ray(ToyTask(), folder.path)
+    assert list(mirror.push(folder)) and outcomes(tmp_path / "mirror") == outcomes(folder.path)
+
+
+def test_googles_store_is_given_up_on_while_it_is_down(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("gamrl_ray.results.mirror.RETRY_SECONDS", 1)
+    uri = "gs://anonymous@bucket/sweep?scheme=http&endpoint_override=127.0.0.1:9"
+    Mirroring(SweepFolder(tmp_path), uri).pull()
+    assert "the sweep goes on from" in capsys.readouterr().err

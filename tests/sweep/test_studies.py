@@ -5,11 +5,14 @@ import shutil
 import socket
 import subprocess
 import sys
+import time
 from contextlib import suppress
+from datetime import datetime, timedelta
 from pathlib import Path
 from urllib.request import urlopen
 
 import optuna
+import pytest
 
 from gamrl_ray.results.folder import SweepFolder
 from gamrl_ray.results.plan import Cell
@@ -23,7 +26,16 @@ def study(folder, name="1/plain"):
     return optuna.load_study(study_name=name, storage=f"sqlite:///{folder}/optuna.db")
 
 
-def test_it_mirrors_the_records_and_follows_a_changed_space(tmp_path, gamrl):
+@pytest.fixture
+def far_from_greenwich():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TZ", "JST-9")
+        time.tzset()
+        yield
+    time.tzset()
+
+
+def test_it_mirrors_the_records_and_follows_a_changed_space(tmp_path, gamrl, far_from_greenwich):
     def check():
         assert gamrl("tables", tmp_path)[0] == 0
         ranking = SweepFolder(tmp_path).ranking(print)
@@ -34,6 +46,7 @@ def test_it_mirrors_the_records_and_follows_a_changed_space(tmp_path, gamrl):
             assert list(trial.intermediate_values.values()) == [
                 x["loss"] for x in run.curve if x["loss"]
             ]
+        assert abs(trials[-1].datetime_start - datetime.now()) < timedelta(minutes=30)
         assert study(tmp_path).best_trial.number == ranking.winner(Cell(1, "plain")).trial
         return {trial.state.name for trial in trials}
 

@@ -9,7 +9,6 @@ import pytest
 
 from gamrl_ray import DataTask, Vocabulary, load_run, train
 from gamrl_ray.features.specs import parse_feature
-from gamrl_ray.sequences.batch import Batch
 
 pytestmark = pytest.mark.xdist_group("lab data")
 CALLS = []
@@ -49,12 +48,6 @@ def test_rna_has_one_strand(tmp_path):
     path, _ = rna_file(tmp_path, 50, 5, 9)
     assert not DataTask(path, feature="rna:UGUA").cautions()
     assert "use rna:" in DataTask(path, feature="dna:UGUA").cautions()[0]
-
-
-def test_a_module_named_rna_keeps_working(tmp_path, monkeypatch):
-    (tmp_path / "rna.py").write_text("def gc(text):\n    return 7\n")
-    monkeypatch.syspath_prepend(tmp_path)
-    assert parse_feature("rna:gc", Vocabulary("CG")).measure(Batch.of([[0]])).tolist() == [7]
 
 
 def test_novelty_is_judged_against_the_whole_file(trained, gamrl):

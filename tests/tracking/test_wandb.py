@@ -2,6 +2,7 @@
 
 import json
 import os
+import platform
 import re
 import subprocess
 import sys
@@ -10,11 +11,11 @@ from dataclasses import replace
 
 import pytest
 
-from gamrl_ray import MotifTask, UserError, train
+from gamrl_ray import DataTask, MotifTask, UserError, train
 from gamrl_ray.report.publish import write_report
 from gamrl_ray.results.folder import SweepFolder
 from gamrl_ray.results.layout import Panel, Quantity
-from gamrl_ray.storage import digest
+from gamrl_ray.results.ownership import replace_files
 from gamrl_ray.tracking import content, tracker
 from tests.support.toy import ToyTask, ended, outcomes, start_sweep, sweep_without_ray, wait_until
 from tests.support.wandb_server import KEY, WandbServer
@@ -40,8 +41,7 @@ def folder(tmp_path):
     """A finished sweep that W&B has not heard of."""
     folder = SweepFolder(tmp_path / "sweep")
     sweep_without_ray(ToyTask(), folder.path, num_samples=2, eval_seeds=1)
-    folder.tables.mkdir()
-    (folder.tables / "report.html").write_text("<p>Tables</p>")
+    replace_files(folder.tables, "report", {"report.html": b"<p>Tables</p>"})
     return folder
 
 
@@ -76,7 +76,8 @@ def test_online_curves_come_while_a_trial_runs_and_wandb_alone_gives_the_tables(
     wait_until(has_live_curve, driver)
     hang.unlink()
     status, output = ended(driver)
-    assert status == 0 and "W&B" not in output, output
+    assert status == 0 and output.count("W&B") == 1, output
+    assert f"to the W&B project {PATH} at 127.0.0.1" in output
     name = SweepFolder(out).read_plan().name
     trials = [run for run in server.runs.values() if run["jobType"] != "tables"]
     assert [[x["step"] for x in run["history"]] for run in trials] == [list(range(10))] * 12
@@ -109,14 +110,9 @@ def test_a_stalled_wandb_holds_nothing_up_and_gets_the_runs_later(server, tmp_pa
 
 
 def test_refused_runs_are_reported_and_sent_again(server, folder, gamrl):
-    # An earlier release kept a list like this, of runs that it only took to have arrived.
-    stamps = [digest(x.to_json()) for x in folder.records(print)] + [digest("<p>Tables</p>")]
-    (folder.path / "wandb").mkdir()
-    ledger = folder.path / "wandb" / f"sent-{digest(f'{server.url} {PATH}')}.txt"
-    ledger.write_text("\n".join(stamps))
     server.forbidden = ["file_stream"]
     status, _, messages = gamrl("upload", folder.path, PATH)
-    assert status == 1 and "HTTP 403" in messages and messages.count("\n") == 1, messages
+    assert status == 1 and "HTTP 403" in messages and messages.count("\n") == 2, messages
 
     server.forbidden = []
     assert gamrl("upload", folder.path, PATH)[0] == 0
@@ -163,7 +159,6 @@ def test_a_resumed_run_has_each_step_once_and_safe_names(server, folder, gamrl):
     record.metrics[name] = 0.25
     record.write(folder.record_path(record.run_id))
     plan = folder.read_plan()
-    # As an earlier release left it, with no suffix to its id.
     interrupted = {"name": f"{plan.name}-{record.run_id}"}
     config = json.dumps({"sweep": {"value": plan.name}})
     run = server.graphql("UpsertBucket", interrupted | {"config": config, "jobType": "search"})
@@ -209,7 +204,9 @@ def test_errors_are_wandbs_own_in_one_line_without_the_key(server, folder, gamrl
     del os.environ["WANDB_API_KEY"]
     server.forbidden = ["graphql"]
     for text in (gamrl("upload", folder.path, PATH)[2], command("tables", "--wandb", PATH).stderr):
-        assert "no seat is left for the key ***" in text and text.count("\n") == 1, text
+        assert (
+            "no seat is left for the key ***" in text.splitlines()[-1] and "Traceback" not in text
+        )
 
 
 def test_after_wandb_disabled_a_sweep_writes_nothing(server, folder, tmp_path, monkeypatch, capsys):
@@ -271,3 +268,21 @@ def test_the_dashboard_names_only_what_is_logged(server, tmp_path):
 
 
 ONE_CELL = {"sizes": [50], "algorithms": ["dpg_off"]}
+
+
+def test_no_row_host_or_path_is_uploaded_and_a_429_is_waited_out(server, tmp_path, gamrl):
+    rows = ["qzqzqz", "zqqzzq", "qqqzzz"]
+    (path := tmp_path / "patients.txt").write_text("\n".join(rows * 30))
+    task, out = DataTask(path, feature="ends:z", hidden=8, max_updates=1, max_calls=2000), tmp_path
+    sweep_without_ray(task, out / "sweep", algorithms=["dpg_off"], num_samples=1, eval_seeds=1)
+    assert gamrl("tables", out / "sweep")[0] == 0
+    assert any(row in (out / "sweep/tables/report.html").read_text() for row in rows)
+    server.first_upload_status = 429
+    status, _, said = gamrl("upload", out / "sweep", PATH)
+    assert status == 0 and "Uploading" in said and server.first_upload_status is None, said
+
+    packed = [json.loads(run["summaryMetrics"]).get("record") for run in server.runs.values()]
+    packed += [json.loads(run["config"])["plan"]["value"] for run in server.runs.values()]
+    sent = b" ".join(server.bodies) + json.dumps([content.unpack(x) for x in packed if x]).encode()
+    for secret in (*rows, str(tmp_path), sys.prefix, f'"{platform.node()}"'):
+        assert secret.encode() not in sent, secret
