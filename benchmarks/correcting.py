@@ -1,5 +1,6 @@
 """Distance from p against time, for a poor policy alone, with quasi-rejection and with SMC."""
 
+import math
 from functools import partial
 
 import torch
@@ -11,7 +12,7 @@ from gamrl_ray.contracts.enumeration import total_variation
 from gamrl_ray.energy.process import MotifProcess
 from gamrl_ray.energy.table import RewardTable
 from gamrl_ray.inference.enumeration import every_sequence, exact_pool
-from gamrl_ray.inference.quasi_rejection import QuasiRejection
+from gamrl_ray.inference.quasi_rejection import Pilot, QuasiRejection
 from gamrl_ray.inference.smc import Smc
 from gamrl_ray.models.twisted import restore_policy
 from gamrl_ray.runs.executing import run_alone
@@ -42,8 +43,12 @@ def main() -> None:
     whole = exact_pool(energy, every_sequence(2, LENGTH, LENGTH))
     log_policy = policy.log_prob(whole.batch)
     methods = {"the policy": [("", policy, whole.total_variation(log_policy))]}
-    samplers = {x: QuasiRejection.calibrate(energy, policy, x, whole, log_policy) for x in BETAS}
-    methods["quasi-rejection"] = [(f"β = {k}", x, x.total_variation) for k, x in samplers.items()]
+    pilot = Pilot.of(whole, log_policy, torch.empty(len(whole), 0).double())
+    thresholds = {beta: pilot.at(math.log(beta) + pilot.log_z) for beta in BETAS}
+    methods["quasi-rejection"] = [
+        (f"β = {beta}", QuasiRejection(energy, policy, each, LENGTH), each.total_variation)
+        for beta, each in thresholds.items()
+    ]
     methods["SMC"] = [
         (
             f"K = {x.particles}",

@@ -33,7 +33,7 @@ def trained(label: str, task: LmTask, size: int, algorithm: str) -> Run:
     for name, value in run.metrics.items():
         if name.startswith(SHOWN) and value is not None:
             show(f"  {name[:50]}", f"{value:.4f}")
-    for text in run.sample(3):
+    for text in run.sample(3, "policy"):
         show("  sample", repr(text))
     return run
 

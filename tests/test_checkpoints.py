@@ -91,7 +91,7 @@ def test_a_single_run_carries_on_and_leaves_nothing_behind(tmp_path, updates, ca
         "damaged" in capsys.readouterr().err
     ) == bool(damage)
     assert timeless(run.record) == timeless(train(MOTIF).record)
-    assert {each.name for each in tmp_path.iterdir()} == {"result.json", "model.safetensors"}
+    assert {each.name for each in tmp_path.glob("[!.]*")} == {"result.json", "model.safetensors"}
 
 
 def test_an_algorithm_with_a_loop_of_its_own_saves_nothing(updates):

@@ -21,7 +21,7 @@ LOWEST_ACCEPTANCE, MOST_DRAWS_A_SAMPLE = 1e-4, 50
 MOST_DISTANCE, MOST_MOMENT_GAP = 0.05, 0.02
 # It aims well inside that, since the pilot and the fit of λ have errors of their own.
 AIMED_DISTANCE, AIMED_MOMENT_GAP = 0.02, 0.004
-THRESHOLDS_TRIED = 200
+THRESHOLDS_TRIED, THIN_PILOTS_FACTOR = 200, 2.5
 
 
 @dataclass(frozen=True)
@@ -81,10 +81,11 @@ class Pilot:
             (moments - target @ self.values).abs(),
         )
 
-    def default_threshold(self) -> Threshold:
+    def default_threshold(self, is_thin: bool = False) -> Threshold:
         """The lowest that is close enough to p, or else the best that the draws allow.
 
-        Where the requirements alone take more draws than that, they are all that is bought.
+        Where the requirements alone take more draws than that, they are all that is bought. A thin
+        pilot has missed the heaviest samples, so the threshold is then raised to allow for them.
         """
         highest = self.log_z + math.log(MOST_DRAWS_A_SAMPLE)
         lowest = min(float(self.log_ratios.min()), highest)
@@ -94,7 +95,9 @@ class Pilot:
         least = 1 / MOST_DRAWS_A_SAMPLE if is_affordable else 0.9 * tried[0].acceptance
         tried = [each for each in tried if each.acceptance >= least]
         enough = max(1.0, 1.01 * min(each.shortfall for each in tried))
-        return next((each for each in tried if each.shortfall <= enough), tried[0])
+        lowest_close = next((each for each in tried if each.shortfall <= enough), tried[0])
+        ceiling = lowest_close.log_value + is_thin * math.log(THIN_PILOTS_FACTOR)
+        return [each for each in tried if each.log_value <= ceiling][-1]
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,9 @@ from gamrl_ray.models.sampler import Sampler
 from gamrl_ray.runs.stored_models import Pretrained, Sequences
 from gamrl_ray.seeding import stream
 
+# Below this, a stored pilot is not worth the draws that it saves.
+USABLE_ESS = 30
+
 
 @dataclass(frozen=True)
 class TargetSamplers:
@@ -47,7 +50,8 @@ class TargetSamplers:
 
     @cached_property
     def pilot(self) -> Pilot:
-        return self.stored.pilot() or self._pilot_for(self.policy)
+        stored = self.stored.pilot()
+        return stored if stored and stored.ess >= USABLE_ESS else self._pilot_for(self.policy)
 
     @property
     def is_trusted(self) -> bool:
@@ -67,7 +71,7 @@ class TargetSamplers:
     @cached_property
     def default(self) -> QuasiRejection:
         proposal: Sampler = self.policy
-        threshold = self.pilot.default_threshold()
+        threshold = self.pilot.default_threshold(is_thin=not self.is_trusted)
         if threshold.acceptance < 1 / limits.MOST_DRAWS_A_SAMPLE:
             # The policy has not learned the requirements, which an automaton may know.
             other = self._pilot_for(self._reference.proposal).default_threshold()

@@ -6,7 +6,7 @@ import torch
 from gamrl_ray.energy.process import MotifProcess
 from gamrl_ray.evaluation.metrics import Evaluation, assess_policy
 from gamrl_ray.inference.pool import Pool, draw_until, effective_size, resample
-from gamrl_ray.inference.quasi_rejection import QuasiRejection
+from gamrl_ray.inference.quasi_rejection import Pilot, QuasiRejection
 from gamrl_ray.inference.reference import Reference
 from gamrl_ray.models.networks.lstm import Lstm
 from gamrl_ray.training.problem import Problem
@@ -135,9 +135,10 @@ def test_a_thin_reference_is_warned_of(generator):
 
 @pytest.mark.parametrize("beta", [0.5, 2, 10])
 def test_quasi_rejection_agrees_with_enumeration(beta, generator):
-    sampler = QuasiRejection.calibrate(energy, POLICY, beta, exact_pool(energy, SPACE), PI.log())
+    pilot = Pilot.of(exact_pool(energy, SPACE), PI.log(), torch.empty(len(SPACE), 0).double())
+    sampler = QuasiRejection(energy, POLICY, pilot.at(math.log(beta) + LOG_Z), POLICY.max_length)
     kept = torch.minimum(P, beta * PI)
-    assert sampler.acceptance == pytest.approx(float(kept.sum() / beta))
-    assert sampler.total_variation == pytest.approx(total_variation(P, kept / kept.sum()))
+    assert sampler.threshold.acceptance == pytest.approx(float(kept.sum() / beta))
+    assert sampler.threshold.total_variation == pytest.approx(total_variation(P, kept / kept.sum()))
     drawn = shares(sampler.sample(50_000, generator), SPACE)
     assert total_variation(drawn, kept / kept.sum()) < 0.025

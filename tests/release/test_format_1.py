@@ -53,7 +53,7 @@ def test_a_sweep_is_extended_and_keeps_what_it_had(copy):
 def test_models_score_as_they_did_and_can_be_sampled(name, scores):
     run = load_run(STORED / name)
     assert run.score(["10110000", "0101"]) == pytest.approx(scores, abs=1e-4)
-    share = sum("1011" in text for text in run.sample(5000)) / 5000
+    share = sum("1011" in text for text in run.sample(5000, "policy")) / 5000
     assert share == pytest.approx(run.metrics["freq_policy"], abs=0.04)
     assert sum("1011" in text for text in run.quasi_rejection(100, beta=5).sequences) >= 99
 

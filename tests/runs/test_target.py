@@ -89,7 +89,7 @@ def test_where_50_draws_are_too_few_it_says_what_remains(capsys):
     task = EnergyTask(BITS, lambda batch: 8 * ones(batch), 10, 10, max_updates=1)
     run = train(task, lr=1e-9)
     threshold = run.target().default.threshold
-    assert threshold.acceptance == pytest.approx(1 / 50, rel=0.06)
+    assert 1 / 50 <= threshold.acceptance < 1 / 35
     space = every_sequence(2, 10, 10)
     density = torch.tensor(run.score(BITS.decode(space), "target")).exp()
     distance = float((density - (8 * ones(space)).softmax(0)).abs().sum() / 2)

@@ -1,5 +1,6 @@
 """Putting a prompt into a model's chat template, so that the answer itself comes next."""
 
+import json
 import re
 from datetime import datetime
 from pathlib import Path
@@ -7,18 +8,22 @@ from typing import Any
 
 # Some templates print today's date. A fixed one keeps the prior the same from day to day.
 DATE = datetime(2025, 1, 1)
+TODAY = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
 OPENS_THOUGHT, CLOSES_THOUGHT = "<think>", "</think>"
 QUESTION = "Question"
 
 
 def _rendered(tokenizer: Any, turns: list[dict[str, str]], add_generation_prompt: bool) -> str:
+    template = TODAY.sub(
+        lambda call: json.dumps(DATE.strftime(call[2])), tokenizer.get_chat_template()
+    )
     return str(
         tokenizer.apply_chat_template(
             turns,
             add_generation_prompt=add_generation_prompt,
             tokenize=False,
             enable_thinking=False,
-            strftime_now=DATE.strftime,
+            chat_template=template,
         )
     )
 
