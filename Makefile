@@ -31,6 +31,7 @@ test: .venv/installed-dev .venv/models
 	$(BIN)/ruff format --check
 	$(BIN)/lint-imports
 	$(BIN)/mypy
+	$(BIN)/python -m compileall -q gamrl_ray
 	$(BIN)/pytest --quiet --numprocesses 2 --dist loadgroup
 
 .venv/installed-lm: .venv/installed

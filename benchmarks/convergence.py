@@ -16,7 +16,7 @@ from gamrl_ray.results.plan import FIRST_TUNING_SEED
 from gamrl_ray.results.records import Replicate
 from gamrl_ray.seeding import CPU, stream
 from gamrl_ray.tasks.motif.task import MotifTask
-from gamrl_ray.training.loop import Training
+from gamrl_ray.training.training import Training
 
 MOTIFS = ("10001011111000", "1011100111001", "1000101000101")
 PLAIN_RATES = (3e-3, 1e-2, 3e-2)

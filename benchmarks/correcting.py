@@ -14,8 +14,8 @@ from gamrl_ray.energy.table import RewardTable
 from gamrl_ray.inference.enumeration import every_sequence, exact_pool
 from gamrl_ray.inference.quasi_rejection import Pilot, QuasiRejection
 from gamrl_ray.inference.smc import Smc
-from gamrl_ray.models.twisted import restore_policy
-from gamrl_ray.runs.executing import run_alone
+from gamrl_ray.models.twists.stored import restore_policy
+from gamrl_ray.runs.single import run_alone
 from gamrl_ray.seeding import CPU, stream
 from gamrl_ray.sequences.batch import Batch
 
@@ -38,7 +38,7 @@ def distribution_of(smc: Smc, space: Batch, generator: torch.Generator) -> torch
 def main() -> None:
     options = {"policy": "twisted", "automata": False, "max_updates": UPDATES}
     task = MotifTask(motif=MOTIF, length=LENGTH, energy="exact", **options)
-    policy = restore_policy(run_alone(task, algorithm="contrastive_twist")[1], "policy", CPU)
+    policy = restore_policy(run_alone(task, algorithm="contrastive_twist")[1], CPU)
     energy, generator = MotifProcess(MOTIF, LENGTH).log_prob, stream(0, "benchmark")
     whole = exact_pool(energy, every_sequence(2, LENGTH, LENGTH))
     log_policy = policy.log_prob(whole.batch)

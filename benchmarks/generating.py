@@ -6,7 +6,7 @@ from benchmarks.measuring import seconds, show
 from gamrl_ray import LmTask
 from gamrl_ray.results.records import Replicate
 from gamrl_ray.seeding import CPU, stream
-from gamrl_ray.tasks.lm.stored import Steered
+from gamrl_ray.tasks.lm.stored import StoredLm
 
 MODEL, LENGTH, SAMPLES = "distilbert/distilgpt2", 16, 128
 PROMPTS = {"no prompt": "", "a prompt": "The committee met on Tuesday, and its report says that"}
@@ -14,7 +14,7 @@ PROMPTS = {"no prompt": "", "a prompt": "The committee met on Tuesday, and its r
 
 def main() -> None:
     task = LmTask(MODEL, LENGTH, require="word:amazing")
-    steered = Steered(task.prepare(Replicate(64, 0), CPU), task.snapshots, task._base(CPU))
+    steered = StoredLm(task.prepare(Replicate(64, 0), CPU), task.snapshots, task._base(CPU))
     model = task.snapshots[MODEL].load_model("AutoModelForCausalLM", dtype=torch.float32)
     plain = {"do_sample": True, "top_k": 0, "max_new_tokens": LENGTH, "pad_token_id": 0}
     generator = stream(0, "benchmark")

@@ -25,7 +25,7 @@ CASES = [
 ]
 SAMPLE_SIZES = (
     "evaluation.metrics.SAMPLES",
-    "training.twisting.ROLLOUTS",
+    "energy.twisting.ROLLOUTS",
     "tasks.matching.task.OWN_SAMPLES",
 )
 FEW_PARTICLES = {"evaluation.exact.RUNS": 2, "evaluation.exact.PARTICLES": 2}

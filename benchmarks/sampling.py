@@ -7,7 +7,8 @@ import torch
 
 from benchmarks import plain
 from benchmarks.measuring import seconds, show
-from gamrl_ray.features.specs import measure_all, parse_feature
+from gamrl_ray.features.feature import measure_all
+from gamrl_ray.features.specs import parse_feature
 from gamrl_ray.models.networks.lstm import Lstm
 from gamrl_ray.seeding import stream
 from gamrl_ray.tasks.motif.presets import PRESETS, PUBLISHED_FEATURES, PresetName, feature_specs

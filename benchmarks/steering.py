@@ -40,7 +40,7 @@ def trained(label: str, task: LmTask, size: int, algorithm: str) -> Run:
 
 def rejection(run: Run) -> None:
     """Its samples are exact, so the question is how many it gives."""
-    prior, gam = run.stored.network("prior"), run.stored.energy(None)
+    prior, gam = run.stored.model("prior"), run.stored.target(None)
     started = time.process_time()
     gam.log_tilt(prior.sample(REJECTION_DRAWS, stream(0, "benchmark")))
     draws = REJECTION_DRAWS * SECONDS / (time.process_time() - started)
@@ -49,7 +49,7 @@ def rejection(run: Run) -> None:
 
 
 def corrected(run: Run) -> None:
-    kept, gam = run.quasi_rejection(KEPT, BETA), run.stored.energy(None)
+    kept, gam = run.quasi_rejection(KEPT, BETA), run.stored.target(None)
     share = gam.features[0].measure(kept.batch).double().mean()
     figures = f"total variation {kept.total_variation:.2f}, feature {share:.2f}"
     show(f"the twist with β = {BETA}", f"accepts {kept.acceptance:.2f}: {figures}")

@@ -12,7 +12,7 @@ from gamrl_ray import TableTask
 from gamrl_ray.inference.enumeration import exact_pool
 from gamrl_ray.results.records import Replicate
 from gamrl_ray.seeding import CPU
-from gamrl_ray.training.loop import Training
+from gamrl_ray.training.training import Training
 
 # The peer's batch sizes and learning rates, and its seconds for each of them and for the best.
 PEER_SETTINGS, TUNING_SECONDS, PEER_SECONDS = ((64, 1e-3), (64, 3e-3), (256, 3e-3)), 20, 300
@@ -41,7 +41,7 @@ def ours(path: Path, seed: int) -> Curve:
     training = Training(evaluation.problem, task.schedule(), algorithm.lr, seed)
     training.monitor.report = lambda point: snapshots.append((point, training.average.copy()))
     algorithm.run(training)
-    whole = exact_pool(evaluation.problem.energy, evaluation.support())
+    whole = exact_pool(evaluation.problem.target, evaluation.support())
     if not seed:
         show("log Z", f"{whole.log_z:.6f}")
     return [

@@ -9,6 +9,7 @@ from gamrl_ray import DataTask, MotifTask
 from gamrl_ray.report.statistics import estimate
 from gamrl_ray.results.records import Point, Replicate, Setting
 from gamrl_ray.runs.executing import prepare, run_setting
+from gamrl_ray.runs.experiment import Experiment
 from gamrl_ray.seeding import CPU
 from gamrl_ray.storage import Bundle
 from gamrl_ray.tasks.matching.task import MatchingTask
@@ -40,7 +41,7 @@ def measured(task: MatchingTask, replicate: Replicate, prepared: Bundle) -> Poin
     name = task.default_algorithm()
     params = asdict(task.algorithm(name))
     setting = Setting(replicate.size, name, replicate.seed, params, replicate.variant)
-    return run_setting(task, setting, prepared, CPU, lambda point: None)[0].metrics
+    return run_setting(Experiment(task), setting, prepared, CPU, lambda point: None)[0].metrics
 
 
 def summary(runs: list[Point]) -> str:

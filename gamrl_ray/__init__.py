@@ -10,8 +10,8 @@ if TYPE_CHECKING:
     from gamrl_ray.contracts import check
     from gamrl_ray.errors import UserError
     from gamrl_ray.features.calls import batched
+    from gamrl_ray.models.model import Scores
     from gamrl_ray.models.network import Network
-    from gamrl_ray.models.policy import Scores
     from gamrl_ray.models.sampler import Sampler
     from gamrl_ray.options import Choice, LogRange, Range, Tunable, option
     from gamrl_ray.results.layout import Layout, Panel, Quantity
@@ -61,7 +61,7 @@ _MODULES = {
     "Rejection": "training.rejection",
     "Run": "runs.trained",
     "Sampler": "models.sampler",
-    "Scores": "models.policy",
+    "Scores": "models.model",
     "SweepResult": "sweep.result",
     "TableTask": "tasks.table",
     "Task": "tasks.base",

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import MISSING, dataclass, field, fields
+from difflib import get_close_matches
 from pathlib import Path
 from types import NoneType, UnionType
 from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
@@ -86,7 +87,8 @@ def check_options(config: Any) -> None:
 def parse_value(text: str, hint: Any) -> Any:
     if hint is bool or get_origin(hint) is Literal:
         choices = {str(each).lower(): each for each in get_args(hint) or (True, False)}
-        require(text.lower() in choices, f"{text!r} is none of {', '.join(choices)}")
+        close = "".join(f"; did you mean {x}?" for x in get_close_matches(text, choices, n=1))
+        require(text.lower() in choices, f"{text!r} is none of {', '.join(choices)}{close}")
         return choices[text.lower()]
     if hint not in (int, float):
         return Path(text) if hint is Path else text

@@ -14,6 +14,7 @@ import safetensors
 import safetensors.numpy
 
 from gamrl_ray.errors import DamagedFileError, UserError
+from gamrl_ray.migrations import migrate
 
 FORMAT = 3
 # The key under which a bundle's file has the digest of all its other content.
@@ -68,10 +69,14 @@ def to_json(content: Json, allow_nan: bool = False) -> str:
     return json.dumps({"format": FORMAT, **content}, allow_nan=allow_nan)
 
 
-def from_json(text: str | bytes, source: object) -> Json:
+def from_json(
+    text: str | bytes, source: object, arrays: dict[str, np.ndarray] | None = None
+) -> Json:
+    """In today's format. A bundle's `arrays` are converted too, in place."""
     try:
         content: Json = json.loads(text)
         version = int(content.pop("format"))
+        migrate(content, version, {} if arrays is None else arrays)
     except (ValueError, KeyError, TypeError, AttributeError):
         raise DamagedFileError(f"{source} is damaged or cut short") from None
     if version > FORMAT:
@@ -136,11 +141,12 @@ class Bundle:
     def read(cls, path: Path) -> "Bundle":
         try:
             with safetensors.safe_open(path, "numpy") as file:
-                info = from_json((file.metadata() or {}).get("info", ""), path)
-                bundle = cls(info, {name: file.get_tensor(name) for name in file.offset_keys()})
+                arrays = {name: file.get_tensor(name) for name in file.offset_keys()}
+                bundle = cls(
+                    from_json((file.metadata() or {}).get("info", ""), path, arrays), arrays
+                )
         except safetensors.SafetensorError:
             raise DamagedFileError(f"{path} is damaged or cut short") from None
-        # Formats 1 and 2 have no digest.
-        if (stored := info.pop(DIGEST, None)) and stored != bundle.digest():
+        if (stored := bundle.info.pop(DIGEST, None)) and stored != bundle.digest():
             raise DamagedFileError(f"{path} is damaged: its content does not match its digest")
         return bundle

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from gamrl_ray.seeding import stream
+from tests.support.tiny_lm import tiny_model
 
 torch.set_num_threads(1)
 # Tests never use the account or the cluster of whoever runs them.
@@ -42,3 +43,16 @@ def gamrl(capsys):
         return status, *capsys.readouterr()
 
     return run
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    return tiny_model(tmp_path_factory.mktemp("gpt2"))
+
+
+@pytest.fixture
+def without_ray(monkeypatch):
+    """For tests of the commands around a sweep. Ray takes half a minute to start and stop."""
+    from tests.support.toy import InProcessWorkers
+
+    monkeypatch.setattr("gamrl_ray.sweep.on_ray.workers.RayWorkers", lambda _: InProcessWorkers())

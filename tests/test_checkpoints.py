@@ -10,6 +10,7 @@ from gamrl_ray.checkpoints import Checkpoints, checkpointing, read_checkpoint
 from gamrl_ray.models.optimiser import Optimiser
 from gamrl_ray.results.records import Setting
 from gamrl_ray.runs.executing import prepare, run_setting
+from gamrl_ray.runs.experiment import Experiment
 from gamrl_ray.seeding import CPU
 from tests.gpu import cases
 from tests.support.tiny_lm import tiny_model
@@ -56,7 +57,7 @@ def test_a_prior_and_a_trial_carry_on_exactly(name, tmp_path, updates):
     setting = Setting(size, algorithm, 0, asdict(task.algorithm(algorithm)), task.variants()[0])
 
     def preparing():
-        return prepare(task, setting.replicate, CPU)
+        return prepare(Experiment(task), setting, CPU)
 
     prepared, saved, whole = attempt(preparing, updates)
     if name in ("swaps", "dropout", "bleu"):
@@ -64,7 +65,7 @@ def test_a_prior_and_a_trial_carry_on_exactly(name, tmp_path, updates):
         assert arrays(again) == arrays(prepared) and 0 < rest < whole / 2
 
     def running():
-        return run_setting(task, setting, prepared, CPU, lambda point: None)
+        return run_setting(Experiment(task), setting, prepared, CPU, lambda point: None)
 
     (record, model), saved, whole = attempt(running, updates)
     (again, same), _, rest = attempt(running, updates, saved[len(saved) // 2], path)
@@ -95,10 +96,11 @@ def test_a_single_run_carries_on_and_leaves_nothing_behind(tmp_path, updates, ca
 
 
 def test_an_algorithm_with_a_loop_of_its_own_saves_nothing(updates):
-    prepared = prepare(
-        MOTIF, (setting := Setting(50, "distill_cyclic", 0, {}, "10110")).replicate, CPU
+    setting = Setting(50, "distill_cyclic", 0, {}, "10110")
+    prepared = prepare(Experiment(MOTIF), setting, CPU)
+    _, saved, made = attempt(
+        lambda: run_setting(Experiment(MOTIF), setting, prepared, CPU, print), updates
     )
-    _, saved, made = attempt(lambda: run_setting(MOTIF, setting, prepared, CPU, print), updates)
     assert made == 30 and not saved
 
 

@@ -1,7 +1,7 @@
 """`python` and `sh` examples are run. `bash` ones take long, so only their flags are checked."""
 
-import os
 import re
+import runpy
 import shlex
 import subprocess
 import sys
@@ -13,7 +13,7 @@ import pytest
 from gamrl_ray.cli.main import main
 from tests.support.toy import ROOT
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "CHANGELOG.md"]
 TRAINING = ("sweep", "train")
 SCRIPTS = {
     r"python \S*sweeps/motif_sweep.py": "gamrl sweep motif",
@@ -31,18 +31,28 @@ def pages_with(language):
 
 
 @pages_with("python")
-def test_python_examples_run(page, tmp_path):
-    (tmp_path / "example.py").write_text("\n".join(blocks(page, "python")), "utf-8")
-    result = subprocess.run([sys.executable, "example.py"], cwd=tmp_path, capture_output=True)
-    assert result.returncode == 0 and result.stdout, result.stderr.decode()
+def test_python_examples_run(page, tmp_path, monkeypatch, capsys, without_ray):
+    monkeypatch.chdir(tmp_path)
+    Path("example.py").write_text("\n".join(blocks(page, "python")), "utf-8")
+    runpy.run_path("example.py", run_name="__main__")
+    assert capsys.readouterr().out
 
 
 @pages_with("sh")
-def test_shell_examples_run(page, tmp_path):
-    path = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
-    command = ["sh", "-ec", "".join(blocks(page, "sh"))]
-    result = subprocess.run(command, cwd=tmp_path, env=os.environ | path, capture_output=True)
-    assert result.returncode == 0 and result.stdout, result.stderr.decode()
+def test_shell_examples_run(page, tmp_path, monkeypatch, gamrl, without_ray):
+    """gamrl runs in this process, which spares each command the import of PyTorch."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    for script in blocks(page, "sh"):
+        for step in re.split(r"^(gamrl .*)$", script.replace("\\\n", ""), flags=re.MULTILINE):
+            if not step.startswith("gamrl "):
+                subprocess.run(["sh", "-ec", step], check=True)
+                continue
+            command, _, file = step.partition(" > ")
+            status, output, said = gamrl(*shlex.split(command, comments=True)[1:])
+            assert status == 0 and (output or said), (step, said)
+            if file:
+                Path(file).write_text(output)
 
 
 @pages_with("bash")
@@ -51,7 +61,7 @@ def test_long_examples_use_flags_that_exist(page, capsys):
     for script, command in SCRIPTS.items():
         text = re.sub(script, command, text)
     commands = re.findall(r"gamrl ([^#'\n]*)", text)
-    assert commands
+    assert commands or "make " in text
     for words in map(shlex.split, commands):
         with suppress(SystemExit):
             task = [

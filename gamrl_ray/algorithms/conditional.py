@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from gamrl_ray.models.policy import Scores
+from gamrl_ray.models.model import Scores
 from gamrl_ray.options import LogRange, Space, option
 from gamrl_ray.results.records import Point
 from gamrl_ray.training.loss import LossState, Minibatch, policy_gradient

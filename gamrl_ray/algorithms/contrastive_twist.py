@@ -13,11 +13,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gamrl_ray.models.policy import Policy
-from gamrl_ray.models.twisted import Twist
-from gamrl_ray.training.loop import Training
+from gamrl_ray.models.model import Model
+from gamrl_ray.models.twists.twisted import Twisted
 from gamrl_ray.training.loss import Minibatch
 from gamrl_ray.training.off_policy import OffPolicy
+from gamrl_ray.training.training import Training
 
 
 @dataclass(frozen=True)
@@ -27,11 +27,11 @@ class ContrastiveTwist(OffPolicy):
 
     def set_up(self, training: Training) -> None:
         super().set_up(training)
-        assert isinstance(training.average, Twist)
+        assert isinstance(training.average, Twisted)
         training.average.is_calibrated = True
 
     def loss(self, samples: Minibatch, scores: Any, state: Any) -> Tensor:
-        assert isinstance(samples.proposal, Policy)
+        assert isinstance(samples.proposal, Model)
         twists = scores.twists
         with torch.no_grad():
             proposed = samples.proposal.score(samples.batch).tokens.cumsum(0)

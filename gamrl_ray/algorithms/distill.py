@@ -5,7 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
-from gamrl_ray.models.policy import Scores
+from gamrl_ray.models.model import Scores
 from gamrl_ray.training.loss import Minibatch
 from gamrl_ray.training.rejection import Rejection
 

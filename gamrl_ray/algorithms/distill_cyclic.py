@@ -4,19 +4,17 @@ Retrain the prior on D plus the accepted samples, refit λ on it, and repeat whi
 rate improves. Each cycle moves the target, and the policy ends as a distillation of the last one.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import islice
 
 from gamrl_ray.algorithms.distill import Distill
 from gamrl_ray.errors import require
 from gamrl_ray.options import Choice, Space, option
 from gamrl_ray.sequences.batch import Batch
-from gamrl_ray.training.loop import Training
-from gamrl_ray.training.loss import Minibatch
+from gamrl_ray.training import loop
 from gamrl_ray.training.problem import Traits
-from gamrl_ray.training.rejection import acceptance_rate, evenly
+from gamrl_ray.training.rejection import acceptance_rate
 from gamrl_ray.training.schedule import Stalls
+from gamrl_ray.training.training import Training
 
 # A smaller rise in the acceptance rate is within the noise of its estimate.
 WORTHWHILE_GAIN = 1.05
@@ -40,11 +38,12 @@ class DistillCyclic(Distill):
         while training.updates_this_round():
             problem = training.problem
             assert problem.refit is not None
-            for _ in islice(training.rounds(), self.cycle_rounds):
-                _WithData(kept_samples=self.kept_samples).train_round(training)
+            last_round = state.progress.rounds + self.cycle_rounds
+            cycle = _WithData(kept_samples=self.kept_samples)
+            loop.train(cycle, training, lambda: state.progress.rounds == last_round)  # noqa: B023
             training.publish()
             state.accepted, state.stalls, state.progress.converged = None, Stalls(), False
-            refitted = problem.refit(training.average.copy(), training.generator)
+            refitted = problem.refit.on_prior(training.average.copy(), training.generator)
             gain = acceptance_rate(refitted) / acceptance_rate(problem)
             if gain < WORTHWHILE_GAIN or not training.updates_this_round():
                 break
@@ -54,6 +53,6 @@ class DistillCyclic(Distill):
 
 
 class _WithData(Distill):
-    def minibatches(self, training: Training) -> Iterator[Minibatch]:
-        assert training.problem.data is not None
-        return evenly(training, Batch.concat([training.problem.data, self.topped_up(training)]))
+    def sample(self, training: Training) -> Batch:
+        assert training.problem.refit is not None
+        return Batch.concat([training.problem.refit.data, super().sample(training)])

@@ -8,8 +8,8 @@ from gamrl_ray.errors import require
 from gamrl_ray.models.likelihood import fit_as_published
 from gamrl_ray.models.network import Network
 from gamrl_ray.sequences.batch import Batch
-from gamrl_ray.training.loop import Training
 from gamrl_ray.training.problem import Traits
+from gamrl_ray.training.training import Training
 
 
 @dataclass(frozen=True)
@@ -22,12 +22,12 @@ class DistillAsPublished(Distill):
 
     def train(self, training: Training) -> None:
         problem, policy, progress = training.problem, training.policy, training.state.progress
-        assert problem.data is not None and problem.validation is not None
+        assert problem.refit is not None and problem.validation is not None
         assert isinstance(policy, Network)
         training.publish()
-        while not self.has_enough(samples := self.topped_up(training)):
+        while not self.has_enough(samples := self.sample(training)):
             continue
-        data = Batch.concat([problem.data, samples])
+        data = Batch.concat([problem.refit.data, samples])
         shape = policy.symbols, policy.max_length, policy.architecture
         fresh = type(policy)(*shape, training.seed + 1).to(policy.device)
 

@@ -18,9 +18,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from gamrl_ray.models.model import Model, Scores, pick
 from gamrl_ray.models.network import Network
-from gamrl_ray.models.policy import Policy, Scores, pick
-from gamrl_ray.models.twisted import Twisted
+from gamrl_ray.models.twists.twisted import Twisted
 from gamrl_ray.training.loss import LossState, Minibatch
 from gamrl_ray.training.off_policy import OffPolicy
 
@@ -30,7 +30,7 @@ class DpgActorCritic(OffPolicy):
     # The loss needs q token by token, which a user's own prior does not give.
     by_token = True
 
-    def initial_state(self, start: Policy) -> LossState:
+    def initial_state(self, start: Model) -> LossState:
         network = start.prior if isinstance(start, Twisted) else start
         assert isinstance(network, Network)
         critic = copy.deepcopy(network).requires_grad_().copy().scale_output(0.0).make_trainable()
@@ -39,7 +39,7 @@ class DpgActorCritic(OffPolicy):
 
     def loss(self, samples: Minibatch, scores: Scores, state: Any) -> Tensor:
         proposal = samples.proposal
-        assert isinstance(proposal, Policy)
+        assert isinstance(proposal, Model)
         shares = (samples.log_proposal - samples.log_source).exp()
         weights = (samples.log_target - samples.log_source).exp()
 

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
-from gamrl_ray.models.policy import Policy, Scores
+from gamrl_ray.models.model import Model, Scores
 from gamrl_ray.options import option
 from gamrl_ray.results.records import Point
 from gamrl_ray.training.loss import LossState, Minibatch, policy_gradient
@@ -41,7 +41,7 @@ class FDpg(OffPolicy):
     def positivity_needed_by(self) -> str | None:
         return "reverse KL" if self.divergence == "reverse_kl" else None
 
-    def initial_state(self, start: Policy) -> LossState:
+    def initial_state(self, start: Model) -> LossState:
         total, mass = torch.tensor([0.0, 1e-30], dtype=torch.float64)
         return LossState(total=total, mass=mass, baseline=total.clone())
 

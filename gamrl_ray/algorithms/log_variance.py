@@ -11,7 +11,7 @@ from typing import Any
 from torch import Tensor
 from torch.nn.functional import huber_loss
 
-from gamrl_ray.models.policy import Scores
+from gamrl_ray.models.model import Scores
 from gamrl_ray.options import option
 from gamrl_ray.training.loss import Minibatch
 from gamrl_ray.training.off_policy import OffPolicy

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from gamrl_ray.models.policy import Policy, Scores
+from gamrl_ray.models.model import Model, Scores
 from gamrl_ray.results.records import Point
 from gamrl_ray.training.loss import LossState, Minibatch, policy_gradient
 from gamrl_ray.training.on_policy import OnPolicy
@@ -24,7 +24,7 @@ class DpgOn(OnPolicy):
     def log_weights(self, samples: Minibatch) -> Tensor:
         return samples.log_energy - samples.log_proposal
 
-    def initial_state(self, start: Policy) -> LossState:
+    def initial_state(self, start: Model) -> LossState:
         """Weights are divided by their running mean, so that the scale of P does not matter."""
         log_total, count = torch.tensor([-math.inf, 0.0], dtype=torch.float64)
         return LossState(log_total=log_total, count=count)

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from gamrl_ray.models.policy import Policy, Scores
+from gamrl_ray.models.model import Model, Scores
 from gamrl_ray.training.loss import LossState, Minibatch
 from gamrl_ray.training.off_policy import OffPolicy
 
@@ -19,7 +19,7 @@ class TrajectoryBalance(OffPolicy):
     def positivity_needed_by(self) -> str:
         return "trajectory_balance"
 
-    def initial_state(self, start: Policy) -> LossState:
+    def initial_state(self, start: Model) -> LossState:
         """log Z is an offset from each round's estimate, so the scale of P does not matter."""
         return LossState(log_z=nn.Parameter(torch.zeros(())))
 

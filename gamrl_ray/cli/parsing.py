@@ -1,11 +1,14 @@
-"""Command-line arguments from the fields of dataclasses."""
+"""Command-line arguments from the fields of dataclasses.
+
+docs/internals.md says why this is not left to a library.
+"""
 
 import argparse
 from collections.abc import Iterable
 from dataclasses import MISSING, Field, fields
 from typing import Any, Literal, NoReturn, get_args, get_origin, get_type_hints
 
-from gamrl_ray.errors import UserError
+from gamrl_ray.errors import UserError, require
 from gamrl_ray.options import flag, required_type
 from gamrl_ray.storage import Json
 
@@ -61,6 +64,24 @@ def _arguments(field: Field[Any], hint: Any, with_default: bool) -> Json:
         return arguments | {"choices": get_args(hint)}
     metavar = {int: "N", float: "X", str: "TEXT"}.get(hint, "PATH")
     return arguments | {"type": hint, "metavar": metavar}
+
+
+def add_cell(group: Any) -> None:
+    """For choosing among a sweep's winners."""
+    group.add_argument(
+        "--cell",
+        action="extend",
+        nargs="+",
+        default=[],
+        metavar="AXIS=VALUE",
+        help="values on the sweep's grid (default: each axis's first)",
+    )
+
+
+def cell_in(arguments: argparse.Namespace) -> dict[str, str]:
+    pairs = [each.partition("=") for each in arguments.cell]
+    require(all(equals for _, equals, _ in pairs), "--cell takes AXIS=VALUE")
+    return {axis.replace("-", "_"): value for axis, _, value in pairs}
 
 
 def given(arguments: argparse.Namespace, *configs: type) -> Json:

@@ -48,8 +48,6 @@ def status(parser: Parser, argv: Sequence[str]) -> None:
     print(f"Sweep {ranking.plan.name}: {len(runs)} of {ranking.planned_runs()} runs have ended.\n")
     builders = (search_tables.best_so_far, search_tables.winners, search_tables.problems)
     _print(build(ranking) for build in builders)
-    for note in search_tables.version_notes(ranking):
-        print(note)
     if failed := [run for run in runs if run.status == "failed"]:
         print(f"Tracebacks are in the records, as in {folder.record_path(failed[0].run_id)}")
 
@@ -67,7 +65,11 @@ def tables(parser: Parser, argv: Sequence[str]) -> None:
         "--all", action="store_true", help="print every table, not just the results"
     )
     parser.add_argument("--sd", action="store_true", help="show mean ± sd, and not intervals")
+    parser.add_argument("--rows", metavar="AXIS", help="print the results by this axis")
+    parser.add_argument("--columns", metavar="AXIS", help="and by this one (default: algorithm)")
     arguments = parser.parse_args(argv)
+    pivot = (arguments.rows, arguments.columns) if arguments.rows or arguments.columns else None
+    require(not pivot or len(arguments.folders) < 2, "--rows and --columns go with one sweep")
     require(not arguments.sd or len(arguments.folders) < 2, "--sd goes with one sweep")
     require(arguments.wandb or not arguments.sweep, "--sweep goes with --wandb")
     require(not arguments.wandb or len(arguments.folders) < 2, "--wandb reads one sweep")
@@ -97,9 +99,13 @@ def tables(parser: Parser, argv: Sequence[str]) -> None:
     in_ratios = {
         side[0] for ratio in layout.ratios for side in (ratio.numerator, ratio.denominator)
     }
-    if set(ranking.plan.algorithms) - in_ratios:
+    if ranking.plan.grid:
+        main = {"league", "tuning", "problems", *(f"along_{axis}" for axis in ranking.plan.grid)}
+    elif set(ranking.plan.algorithms) - in_ratios:
         main.add("league")
-    written = write_report(ranking, out, importances(ranking), arguments.sd)
+    written = write_report(ranking, out, importances(ranking), arguments.sd, pivot)
+    if pivot:
+        main = {table.name for table in written if table.name.startswith("pivot")}
     if not any(table.name in main for table in written):
         main.add("counts")
     _print(table for table in written if arguments.all or table.name in main)
@@ -144,10 +150,10 @@ def dashboard(parser: Parser, argv: Sequence[str]) -> None:
 
     if arguments.folder:
         plan = SweepFolder(arguments.folder).read_plan()
-        name, layout, spaces = plan.task, plan.layout, list(plan.searched.values())
+        name, layout, searched = plan.task, plan.layout, [*plan.grid, *plan.searched]
     else:
         task = pkgutil.resolve_name(TASKS["motif"][0])()
         name, layout = task.name, task.layout()
-        spaces = list(map(task.space, task.default_algorithms()))
-    searched = list(dict.fromkeys(setting for space in spaces for setting in space))
+        spaces = [task.space(task.algorithms()[each]) for each in task.default_algorithms()]
+        searched = list(dict.fromkeys(setting for space in spaces for setting in space))
     print(save_workspace(arguments.path, name, layout, searched))

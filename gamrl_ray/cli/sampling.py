@@ -10,7 +10,7 @@ from gamrl_ray.console import say
 from gamrl_ray.errors import UserError, require
 from gamrl_ray.inference.pool import LogEnergy
 from gamrl_ray.models.sampler import Sampler
-from gamrl_ray.runs.sieve import Sieve
+from gamrl_ray.runs.filtering import SampleFilter
 from gamrl_ray.runs.trained import Run
 from gamrl_ray.seeding import derive_seed
 from gamrl_ray.sequences.batch import Batch
@@ -34,13 +34,17 @@ def _arguments(parser: Parser, argv: Sequence[str]) -> argparse.Namespace:
     )
     method.add_argument("--particles", type=int, metavar="K", help="SMC, with K particles a sample")
     closer.add_argument("--energy", metavar="MODULE:FUNCTION", help="an energy of your own")
-    sieve = parser.add_argument_group("filtering, which draws until N are left")
-    sieve.add_argument("--unique", action="store_true", help="drop repeats")
-    sieve.add_argument("--novel", action="store_true", help="drop what the data file has")
-    sieve.add_argument("--report", action="store_true", help="give the figures, and drop nothing")
-    sieve.add_argument("--canonical", metavar="MODULE:FUNCTION", help="compare by this form")
-    sieve.add_argument("--against", metavar="FILE", help="judge novelty by this file")
-    sieve.add_argument("--column", metavar="NAME", help="that file's column")
+    sample_filter = parser.add_argument_group("filtering, which draws until N are left")
+    sample_filter.add_argument("--unique", action="store_true", help="drop repeats")
+    sample_filter.add_argument("--novel", action="store_true", help="drop what the data file has")
+    sample_filter.add_argument(
+        "--report", action="store_true", help="give the figures, and drop nothing"
+    )
+    sample_filter.add_argument(
+        "--canonical", metavar="MODULE:FUNCTION", help="compare by this form"
+    )
+    sample_filter.add_argument("--against", metavar="FILE", help="judge novelty by this file")
+    sample_filter.add_argument("--column", metavar="NAME", help="that file's column")
     return parser.parse_args(argv)
 
 
@@ -49,7 +53,7 @@ def sample(parser: Parser, argv: Sequence[str]) -> None:
     run, n = load(arguments), arguments.n
     require(n >= 0, f"the number of samples must be at least 0, not {n}")
     function = import_function(arguments.energy) if arguments.energy else None
-    sieve, printed, wanted, seed = _sieve(run, arguments), 0, n, arguments.seed
+    sample_filter, printed, wanted, seed = _filter_of(run, arguments), 0, n, arguments.seed
     sampler = _sampler(run, arguments, function)
     energy = _energy_to_print(run, function) if arguments.format == "jsonl" else None
     while True:
@@ -59,37 +63,38 @@ def sample(parser: Parser, argv: Sequence[str]) -> None:
             else [_by_smc(run, arguments, wanted, seed, function)]
         )
         for batch in batches:
-            if sieve:
-                batch = sieve.kept(batch, run.stored.codec.decode(batch), n - printed)
+            if sample_filter:
+                batch = sample_filter.kept(batch, run.stored.codec.decode(batch), n - printed)
             _print(run, arguments, batch, sampler, energy)
             if (printed := printed + len(batch)) == n:
                 break
-        left = MOST_DRAWS_A_SAMPLE * n - sieve.counts["drawn"] if sieve else 0
-        if not sieve or printed == n or left <= 0:
+        left = MOST_DRAWS_A_SAMPLE * n - sample_filter.counts["drawn"] if sample_filter else 0
+        if not sample_filter or printed == n or left <= 0:
             break
-        wanted = min(left, (n - printed + 2) * (sieve.counts["drawn"] + 1) // (printed + 1))
+        wanted = min(left, (n - printed + 2) * (sample_filter.counts["drawn"] + 1) // (printed + 1))
         seed = derive_seed(seed, "more samples")
-    if sieve:
-        _report(run, sieve, printed, n)
+    if sample_filter:
+        _report(run, sample_filter, printed, n)
 
 
-def _sieve(run: Run, arguments: argparse.Namespace) -> Sieve | None:
+def _filter_of(run: Run, arguments: argparse.Namespace) -> SampleFilter | None:
     require(arguments.against or not arguments.column, "--column goes with --against")
     if not any(map(vars(arguments).get, ("unique", "novel", "report", "canonical", "against"))):
         return None
     canonical = import_function(arguments.canonical) if arguments.canonical else str
-    sieve = Sieve(arguments.unique, arguments.novel, run.stored.requirements(), canonical)
+    required = {term.name: term.feature for term in run.stored.terms if term.weight is None}
+    sample_filter = SampleFilter(arguments.unique, arguments.novel, required, canonical)
     if arguments.against:
         texts = read_sequences(Source(arguments.against, arguments.column)).texts
         is_words = getattr(run.stored.codec, "unit", None) == "words"
-        sieve.know(" ".join(text.split()) if is_words else text for text in texts)
+        sample_filter.know(" ".join(text.split()) if is_words else text for text in texts)
     elif (stored := run.file_sequences()) is not None:
-        sieve.know(stored)
+        sample_filter.know(stored)
     require(
-        sieve.known is not None or not arguments.novel,
+        sample_filter.known is not None or not arguments.novel,
         "this run has no private file with a copy of its data, so --novel needs --against FILE",
     )
-    return sieve
+    return sample_filter
 
 
 def _sampler(run: Run, arguments: argparse.Namespace, energy: LogEnergy | None) -> Sampler | None:
@@ -143,11 +148,12 @@ def _print(
         )
 
 
-def _report(run: Run, sieve: Sieve, printed: int, wanted: int) -> None:
-    reasons = ", ".join(f"{count} {reason}" for reason, count in sieve.dropped.items())
-    dropped = f"dropped {sieve.dropped.total()}" + (f" ({reasons})" if reasons else "")
-    say(f"Drew {sieve.counts['drawn']} samples, {dropped}, and kept {printed}. Of those drawn:")
-    for name, share in sieve.figures().items():
+def _report(run: Run, sample_filter: SampleFilter, printed: int, wanted: int) -> None:
+    reasons = ", ".join(f"{count} {reason}" for reason, count in sample_filter.dropped.items())
+    dropped = f"dropped {sample_filter.dropped.total()}" + (f" ({reasons})" if reasons else "")
+    drawn = sample_filter.counts["drawn"]
+    say(f"Drew {drawn} samples, {dropped}, and kept {printed}. Of those drawn:")
+    for name, share in sample_filter.figures().items():
         say(f"  {name}: {share:.1%}")
     if (log_z := run.metrics.get("log_z")) is not None:
         say(f"The run's log Z is {log_z:.4f}")

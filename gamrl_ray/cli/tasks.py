@@ -1,7 +1,6 @@
 """The task of `gamrl sweep` and `gamrl train`: from the command line, a config or a sweep."""
 
 import argparse
-import json
 import pkgutil
 from collections.abc import Sequence
 from dataclasses import MISSING, dataclass, fields
@@ -11,9 +10,10 @@ from gamrl_ray.cli.main import choose
 from gamrl_ray.cli.parsing import Parser, add_options, given
 from gamrl_ray.errors import require
 from gamrl_ray.results.folder import SweepFolder
+from gamrl_ray.runs.experiment import HASHED, Experiment, describe
 from gamrl_ray.storage import Json
 from gamrl_ray.sweep.config import admit_code, parse_config, read_config
-from gamrl_ray.sweep.settings import SweepSettings
+from gamrl_ray.sweep.settings import SweepSettings, axes_from_text
 from gamrl_ray.tasks import TASKS
 from gamrl_ray.tasks.base import Task
 from gamrl_ray.user_code.importing import import_class
@@ -36,8 +36,13 @@ class TaskCommand:
 
     def task(self, arguments: argparse.Namespace) -> Task:
         options = self.values(arguments, self.kind)
+        # An option that is an axis need not be given as well.
+        grid = getattr(arguments, "grid", None) or self.stored.get("grid", ())
+        axes = axes_from_text(grid)
         for each in fields(self.kind):
             is_needed = each.default is MISSING and each.default_factory is MISSING
+            if is_needed and each.name in axes:
+                options.setdefault(each.name, axes[each.name][0])
             require(
                 each.name in options or not is_needed,
                 f"{self.parser.prog} needs {each.name.upper()}",
@@ -45,13 +50,10 @@ class TaskCommand:
         task = self.kind(**options)
         if self.sweep is not None:
             old, changed = self.sweep.read_plan().options, given(arguments, self.kind)
-            task = task.carrying_on(old)
-            for name, value in json.loads(json.dumps(task.identity())).items():
+            for name in Experiment(task).changes_from(old):
                 require(
-                    name in changed
-                    or value == old.get(name)
-                    or (changed and name in ("file", "files", "code")),
-                    f"{task.describe(name)} is not what {self.sweep.path} had: give its arguments",
+                    name in changed or (changed and name in HASHED),
+                    f"{describe(name)} is not what {self.sweep.path} had: give its arguments",
                 )
         return task
 
@@ -64,13 +66,9 @@ def task_command(parser: Parser, argv: Sequence[str], file_flag: str, summary: s
     found = early.parse_known_args(argv)[0]
     sweep = SweepFolder(found.source) if found.source and file_flag == "--from" else None
     path = sweep.config_path if sweep else found.source
-    config = (
-        {}
-        if path is None
-        else _released_options(sweep)
-        if sweep and not path.exists()
-        else read_config(path)
-    )
+    config = {}
+    if path is not None:
+        config = _options_in_plan(sweep) if sweep and not path.exists() else read_config(path)
     config.pop("trust", None)
     if sweep:
         config = {k: v for k, v in config.items() if k not in vars(SweepSettings())}
@@ -93,9 +91,7 @@ def task_command(parser: Parser, argv: Sequence[str], file_flag: str, summary: s
         require(config.get("task", [name]) == [name], f"{path} is of another task than {name}")
         # A task that the command line names is the user's own choice.
         is_named = rest is not argv
-        admit_code(
-            {k: v for k, v in config.items() if k != "task" or not is_named}, path, found.trust
-        )
+        admit_code({k: v for k, v in config.items() if k != "task" or not is_named}, found.trust)
     kind = (
         pkgutil.resolve_name(TASKS[name][0])
         if name in TASKS
@@ -107,18 +103,18 @@ def task_command(parser: Parser, argv: Sequence[str], file_flag: str, summary: s
     own.add_argument(
         file_flag, type=Path, metavar="DIR" if file_flag == "--from" else "FILE", help=summary
     )
-    add_options(own, "the task", [kind], positionals_required=path is None)
+    add_options(own, "the task", [kind], positionals_required=False)
     config.pop("task", None)
     return TaskCommand(
         kind, own, rest, parse_config(config, path, kind, SweepSettings) if path else {}, sweep
     )
 
 
-def _released_options(sweep: SweepFolder) -> dict[str, list[str]]:
-    """A sweep of format 1 has no config. Its plan has the options, but only hashes of files."""
+def _options_in_plan(sweep: SweepFolder) -> dict[str, list[str]]:
+    """For a sweep that has no config. Its plan has the options, but only hashes of files."""
     plan = sweep.read_plan()
     return {"task": [plan.task]} | {
         name: list(map(str, value if isinstance(value, list) else [value]))
         for name, value in plan.options.items()
-        if value is not None and name not in ("file", "files", "code")
+        if value is not None and name not in HASHED
     }

@@ -6,9 +6,10 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from gamrl_ray.cli.parsing import Parser, add_options, given
+from gamrl_ray.cli.parsing import Parser, add_cell, add_options, cell_in, given
 from gamrl_ray.cli.tasks import TaskCommand, task_command
 from gamrl_ray.console import say
+from gamrl_ray.options import flag
 from gamrl_ray.sweep.settings import SweepSettings
 from gamrl_ray.user_code.algorithms import resolve
 from gamrl_ray.user_code.trust import Trust
@@ -40,14 +41,16 @@ def sweep(parser: Parser, argv: Sequence[str]) -> int:
 
 def train(parser: Parser, argv: Sequence[str]) -> int:
     from gamrl_ray.checkpoints import SECONDS
-    from gamrl_ray.runs.executing import run_alone
     from gamrl_ray.runs.folder import RunFolder
+    from gamrl_ray.runs.single import run_alone
 
     command = task_command(parser, argv, "--from", "a sweep, whose winner to run again")
     kind, parser = command.kind, command.parser
     run = parser.add_argument_group("the run")
     run.add_argument("--out", type=Path, required=True, metavar="DIR", help="the run's folder")
-    run.add_argument("--size", type=int, metavar="N", help="the size of the training data")
+    names = dict.fromkeys(["--size", flag(kind.size_name)])
+    run.add_argument(*names, dest="size", type=int, metavar="N", help="the task's size")
+    add_cell(run)
     run.add_argument("--algorithm", metavar="NAME", help="one of those below, or module:Class")
     run.add_argument(
         "--trust",
@@ -81,12 +84,13 @@ def train(parser: Parser, argv: Sequence[str]) -> int:
             last_said = time.monotonic()
             say(f"update {point['step']}: {objective.label} {point[objective.metric] or 0:.5g}")
 
-    names = ("out", "size", "algorithm", "seed", "device", "threads", "checkpoint_seconds")
-    settings = {name: getattr(arguments, name) for name in names} | given(arguments, *algorithms)
+    flags = ("out", "size", "algorithm", "seed", "device", "threads", "checkpoint_seconds")
+    settings = {name: getattr(arguments, name) for name in flags} | given(arguments, *algorithms)
     if command.sweep is not None:
         # As settings of the run, these override the winner's.
         changed = {k: v for k, v in given(arguments, kind).items() if k in task.settings()}
         settings |= changed | {"from_sweep": command.sweep.path, "trust": arguments.trust}
+        settings["cell"] = cell_in(arguments)
     record, _ = run_alone(task, watch=watch, **settings)
     for warning in record.warnings[len(cautions) :]:
         say(f"warning: {warning}")
@@ -102,11 +106,16 @@ def _own_algorithm(command: TaskCommand) -> list[type]:
     """The class of the user's algorithm, if the run has one, so that its options become flags."""
     early = Parser(add_help=False)
     early.add_argument("--algorithm")
-    early.add_argument("--size", type=int)
+    early.add_argument(*{"--size", flag(command.kind.size_name)}, dest="size", type=int)
+    add_cell(early)
     early.add_argument("--trust", action="extend", nargs="+", default=[])
     found = early.parse_known_args(command.argv)[0]
     name = found.algorithm or ""
     if command.sweep is not None and not name:
-        name = command.sweep.ranking(say).best_cell(found.size, None)[0].algorithm
+        name = (
+            command.sweep.ranking(say)
+            .best_cells({"size": found.size, **cell_in(found)})[0][0]
+            .algorithm
+        )
         Trust(found.trust, lambda message: None).admit_settings([name])
     return [type(resolve(name, command.kind.ALGORITHMS)[1])] if ":" in name else []

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from statistics import median
 from typing import get_args
 
-from gamrl_ray.cli.parsing import Parser, add_options, given
+from gamrl_ray.cli.parsing import Parser, add_cell, add_options, cell_in, given
 from gamrl_ray.console import say
 from gamrl_ray.runs.loading import load_run
-from gamrl_ray.runs.trained import Model, Run
+from gamrl_ray.runs.trained import ModelName, Run
 from gamrl_ray.sequences.readers import Source, read_generations, read_sequences, read_texts
 from gamrl_ray.sequences.vocabulary import Unit, tokenise
 from gamrl_ray.tasks.bleu.corpus import tidy
@@ -20,7 +20,7 @@ def add_run(parser: Parser, model: str | None = "policy") -> None:
     parser.add_argument("folder", metavar="DIR", help="a run, or a sweep for its winner")
     usual = model or "target, if the run has its energy and aimed at it"
     parser.add_argument(
-        "--model", choices=get_args(Model), default=model, help=f"(default: {usual})"
+        "--model", choices=get_args(ModelName), default=model, help=f"(default: {usual})"
     )
     parser.add_argument("--device", choices=["auto", "cpu", "cuda"], default="auto")
     parser.add_argument(
@@ -33,12 +33,13 @@ def add_run(parser: Parser, model: str | None = "policy") -> None:
     cell.add_argument("--size", type=int, metavar="N", help="(default: the largest)")
     cell.add_argument("--algorithm", metavar="NAME", help="(default: the best in the search)")
     cell.add_argument("--variant", metavar="MOTIF", help="(default: the first)")
+    add_cell(cell)
 
 
 def load(arguments: argparse.Namespace) -> Run:
     cell = arguments.size, arguments.algorithm, arguments.variant
     options = {name: getattr(arguments, name) for name in ("device", "trust", "model_cache")}
-    run = load_run(arguments.folder, *cell, **options)
+    run = load_run(arguments.folder, *cell, **options, cell=cell_in(arguments))
     return run if arguments.prompt is None else run.given(arguments.prompt)
 
 

@@ -8,6 +8,8 @@ from torch import Tensor
 
 from gamrl_ray.contracts.enumeration import expect, total_variation
 from gamrl_ray.energy.process import MotifProcess
+from gamrl_ray.energy.target import Target
+from gamrl_ray.energy.twisting import twisted_start
 from gamrl_ray.errors import DivergedError, UserError
 from gamrl_ray.inference.enumeration import every_sequence, exact_pool
 from gamrl_ray.inference.pool import LogEnergy
@@ -15,10 +17,9 @@ from gamrl_ray.models.network import Architecture
 from gamrl_ray.models.networks.lstm import Lstm
 from gamrl_ray.sequences.batch import Batch
 from gamrl_ray.training.algorithm import Algorithm
-from gamrl_ray.training.loop import Training
 from gamrl_ray.training.problem import Problem, Traits
 from gamrl_ray.training.schedule import Schedule
-from gamrl_ray.training.twisting import twisted_start
+from gamrl_ray.training.training import Training
 
 SPACE = every_sequence(2, 4)
 NOISE = Lstm(2, 4, Architecture(), 0).make_white_noise(0, 4)
@@ -48,8 +49,8 @@ def ready(
     bound = float((energy(SPACE) - NOISE.log_prob(SPACE)).max())
     exact = exact_pool(energy, SPACE) if bound > -math.inf else None
     data = SPACE if validation is None else validation
-    start = NOISE if "copy" in algorithm.policies else twisted_start(NOISE, (), 0).policy
-    problem = Problem(energy, NOISE, start, exact, data, bound)
+    start = NOISE if "copy" in algorithm.policies else twisted_start(NOISE, (), 0)[0]
+    problem = Problem(Target(NOISE, energy=energy, given_bound=bound), start, exact, data)
     training = Training(problem, schedule, algorithm.lr, seed)
     algorithm.set_up(training)
     return training

@@ -9,17 +9,17 @@ import numpy as np
 import torch
 
 from gamrl_ray import progress
-from gamrl_ray.energy.gam import Gam, satisfies
 from gamrl_ray.energy.moments import (
     RIDGE,
+    FeatureCounts,
     Solver,
-    Tally,
     solve_by_rejection,
     solve_by_snis,
     solve_for,
 )
+from gamrl_ray.energy.target import Target, Term
 from gamrl_ray.errors import require
-from gamrl_ray.features.specs import Feature, measure_all
+from gamrl_ray.features.feature import Feature, measure_all
 from gamrl_ray.inference.pool import draws_at_once, still_needed
 from gamrl_ray.models.sampler import Sampler
 from gamrl_ray.sequences.batch import Batch
@@ -35,7 +35,7 @@ RIDGE_CHOICES = (RIDGE, 1e-3, 1e-2, 1e-1, 1.0, 10.0)
 
 @dataclass(frozen=True)
 class Fit:
-    gam: Gam
+    target: Target
     log_z: float
     draws: int
     # By feature.
@@ -44,9 +44,10 @@ class Fit:
 
 @dataclass(frozen=True)
 class GamFitter:
-    features: dict[str, Feature]
+    # Their weights are ignored.
+    terms: tuple[Term, ...]
+    # For each weighted feature.
     targets: tuple[float, ...]
-    required: tuple[Feature, ...] = ()
     estimator: Estimator = "snis"
     target_ess: int = 5000
     max_draws: int = 1_000_000
@@ -56,92 +57,108 @@ class GamFitter:
     # The features whose targets the user gave.
     asked: frozenset[str] = frozenset()
 
+    @property
+    def features(self) -> dict[str, Feature]:
+        return {term.name: term.feature for term in self.terms if term.weight is not None}
+
     def fit(self, prior: Sampler, generator: torch.Generator) -> Fit:
-        features = tuple(self.features.values())
-        tally, n = Tally.empty(len(features)), min(self.target_ess, self.max_draws)
+        gam = Target(prior, self.terms)
+        counts, n = FeatureCounts.empty(len(self.targets)), min(self.target_ess, self.max_draws)
         while n:
             batch = prior.sample(min(n, draws_at_once(self.max_length)), generator)
-            values = measure_all(features, batch)[satisfies(self.required, batch)]
-            tally, ess = tally.extended(values.cpu().numpy(), len(batch)), 0.0
-            if len(tally.counts):
-                weights, fitted = self._solve_what_can_be(tally)
-                ess = 0.0 if (self._missed(tally, weights) & ~fitted).any() else tally.ess(weights)
-            progress.note(f"fitting λ, {tally.draws:,} samples so far")
-            n = still_needed(tally.draws, ess, self.target_ess, self.max_draws)
+            values = gam.weighted_values(batch)[gam.allows(batch)]
+            counts, ess = counts.extended(values.cpu().numpy(), len(batch)), 0.0
+            if len(counts.counts):
+                weights, fitted = self._solve_what_can_be(counts)
+                ess = (
+                    0.0 if (self._missed(counts, weights) & ~fitted).any() else counts.ess(weights)
+                )
+            progress.note(f"fitting λ, {counts.draws:,} samples so far")
+            n = still_needed(counts.draws, ess, self.target_ess, self.max_draws)
         require(
-            len(tally.counts),
-            f"none of {tally.draws:,} samples from the prior meets the hard requirements",
+            len(counts.counts),
+            f"none of {counts.draws:,} samples from the prior meets the hard requirements",
         )
-        warnings = self._warnings(tally, weights, fitted)
-        ridges = self._choose_ridges(tally, fitted)
-        weights = self._solve(tally, fitted, ridges)
+        warnings = self._warnings(counts, weights, fitted)
+        ridges = self._choose_ridges(counts, fitted)
+        weights = self._solve(counts, fitted, ridges)
         if self.estimator == "rejection" and fitted.any():
             rejecting = np.random.default_rng(generator.initial_seed())
             weights = self._solve(
-                tally, fitted, ridges, partial(solve_by_rejection, generator=rejecting)
+                counts, fitted, ridges, partial(solve_by_rejection, generator=rejecting)
             )
-        gam = Gam(prior, features, tuple(weights.tolist()), self.required)
-        return Fit(gam, tally.log_z(weights), tally.draws, warnings)
+        return Fit(
+            gam.with_weights(weights.tolist()), counts.log_z(weights), counts.draws, warnings
+        )
 
     def _solve(
-        self, tally: Tally, fitted: np.ndarray, ridges: np.ndarray, solver: Solver = solve_by_snis
+        self,
+        counts: FeatureCounts,
+        fitted: np.ndarray,
+        ridges: np.ndarray,
+        solver: Solver = solve_by_snis,
     ) -> np.ndarray:
-        own, weights = replace(tally, values=tally.values[:, fitted]), np.zeros(len(fitted))
+        own, weights = replace(counts, values=counts.values[:, fitted]), np.zeros(len(fitted))
         weights[fitted] = solve_for(own, np.array(self.targets)[fitted], ridges[fitted], solver)
         return weights
 
-    def _solve_what_can_be(self, tally: Tally) -> tuple[np.ndarray, np.ndarray]:
+    def _solve_what_can_be(self, counts: FeatureCounts) -> tuple[np.ndarray, np.ndarray]:
         """λ, with 0 for each feature that too few samples show, and a mask of the others."""
         fitted = np.ones(len(self.features), dtype=bool)
         while True:
-            weights = self._solve(tally, fitted, np.full(len(fitted), RIDGE))
+            weights = self._solve(counts, fitted, np.full(len(fitted), RIDGE))
             examples = np.array(
-                [self._examples(tally, weights, j) if on else np.inf for j, on in enumerate(fitted)]
+                [
+                    self._examples(counts, weights, j) if on else np.inf
+                    for j, on in enumerate(fitted)
+                ]
             )
             if (examples >= FEWEST_EXAMPLES).all():
                 return weights, fitted
             fitted[examples.argmin()] = False
 
-    def _examples(self, tally: Tally, weights: np.ndarray, feature: int) -> float:
+    def _examples(self, counts: FeatureCounts, weights: np.ndarray, feature: int) -> float:
         """How many samples that count show the feature at other than its commonest value."""
         others = np.where(np.arange(len(weights)) == feature, 0.0, weights)
-        shares = tally.shares(others)
-        levels, level_of = np.unique(tally.values[:, feature], return_inverse=True)
+        shares = counts.shares(others)
+        levels, level_of = np.unique(counts.values[:, feature], return_inverse=True)
         commonest = np.bincount(level_of, shares).argmax()
         if levels[commonest] == self.targets[feature]:
             return math.inf
-        counted = np.minimum(tally.counts, shares * tally.ess(others))
+        counted = np.minimum(counts.counts, shares * counts.ess(others))
         return float(counted[level_of != commonest].sum())
 
-    def _missed(self, tally: Tally, weights: np.ndarray) -> np.ndarray:
-        gap = np.abs(tally.moments(weights) - self.targets)
+    def _missed(self, counts: FeatureCounts, weights: np.ndarray) -> np.ndarray:
+        gap = np.abs(counts.moments(weights) - self.targets)
         slack = [NEGLIGIBLE_IF_ASKED if x in self.asked else NEGLIGIBLE for x in self.features]
         # One value says nothing of a unit, but our own features have one of about 1.
         known = [feature.span is not None for feature in self.features.values()]
-        units = np.where(tally.units > 0, tally.units, known)
+        units = np.where(counts.units > 0, counts.units, known)
         return np.asarray(gap > slack * units + 1e-9 * np.abs(self.targets))
 
-    def _warnings(self, tally: Tally, weights: np.ndarray, fitted: np.ndarray) -> dict[str, str]:
-        names, moments = list(self.features), tally.moments(weights)
+    def _warnings(
+        self, counts: FeatureCounts, weights: np.ndarray, fitted: np.ndarray
+    ) -> dict[str, str]:
+        names, moments = list(self.features), counts.moments(weights)
         return {
             names[j]: f"the target {self.targets[j]:.4g} for {names[j]} cannot be met; the GAM has "
             f"{moments[j]:.4g}"
-            if fitted[j] or self._examples(tally, 0 * weights, int(j)) >= FEWEST_EXAMPLES
+            if fitted[j] or self._examples(counts, 0 * weights, int(j)) >= FEWEST_EXAMPLES
             else f"the prior never produces {names[j]}, or too seldom to fit it from "
-            f"{tally.draws:,} samples: its weight stays 0, and the GAM has {moments[j]:.4g} for a "
+            f"{counts.draws:,} samples: its weight stays 0, and the GAM has {moments[j]:.4g} for a "
             f"target of {self.targets[j]:.4g}"
-            for j in np.flatnonzero(self._missed(tally, weights))
+            for j in np.flatnonzero(self._missed(counts, weights))
         }
 
-    def _choose_ridges(self, tally: Tally, fitted: np.ndarray) -> np.ndarray:
+    def _choose_ridges(self, counts: FeatureCounts, fitted: np.ndarray) -> np.ndarray:
         ridges = np.full(len(fitted), RIDGE)
         if self.ridge_data is None:
             return ridges
-        held_out = measure_all(tuple(self.features.values()), self.ridge_data).mean(0).cpu().numpy()
+        held_out = measure_all([*self.features.values()], self.ridge_data).mean(0).cpu().numpy()
         for feature in np.flatnonzero(fitted):
             losses = []
             for ridges[feature] in RIDGE_CHOICES:
-                weights = self._solve(tally, fitted, ridges)
-                losses.append(tally.log_z(weights) - weights @ held_out)
+                weights = self._solve(counts, fitted, ridges)
+                losses.append(counts.log_z(weights) - weights @ held_out)
             ridges[feature] = RIDGE_CHOICES[np.argmin(losses)]
         return ridges

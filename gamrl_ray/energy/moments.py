@@ -1,7 +1,7 @@
-"""Solving for λ so that E_p φ meets its targets, on one fixed tally of the prior's samples.
+"""Solving for λ so that E_p φ meets its targets, on one fixed set of the prior's samples.
 
-With φ measured from its target, the objective is log Σ count · exp⟨λ, φ⟩ + ½ Σ ridge · λ². It is
-convex.
+With φ measured from its target, the objective is the mean over contexts of
+log Σ count · exp⟨λ, φ⟩, plus ½ Σ ridge · λ². It is convex.
 """
 
 from collections.abc import Callable
@@ -9,10 +9,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy.special import logsumexp, softmax
+from scipy.optimize import minimize
 
 RIDGE = 1e-5
-Solver = Callable[["Tally", np.ndarray], np.ndarray]
+Solver = Callable[["FeatureCounts", np.ndarray], np.ndarray]
 
 
 def resolution(values: np.ndarray) -> float:
@@ -26,18 +26,21 @@ def resolution(values: np.ndarray) -> float:
 
 
 @dataclass(frozen=True)
-class Tally:
-    """The distinct rows of φ among `draws` samples, and how often each came up."""
+class FeatureCounts:
+    """Rows of φ among `draws` samples, and how often each came up or how much it weighs."""
 
+    # `[row, feature]`, and `[row]`.
     values: np.ndarray
     counts: np.ndarray
-    draws: int
+    draws: int = 1
+    # Each row's context, in ascending order. Each context has a Z of its own.
+    contexts: np.ndarray | None = None
 
     @classmethod
-    def empty(cls, features: int) -> "Tally":
+    def empty(cls, features: int) -> "FeatureCounts":
         return cls(np.empty((0, features)), np.empty(0, dtype=np.int64), 0)
 
-    def extended(self, values: np.ndarray, draws: int) -> "Tally":
+    def extended(self, values: np.ndarray, draws: int) -> "FeatureCounts":
         """With these rows of φ, which are what hard requirements left of `draws` samples."""
         rows = np.concatenate([self.values, values])
         counts = np.concatenate([self.counts, np.ones(len(values), dtype=np.int64)])
@@ -46,16 +49,33 @@ class Tally:
         is_first = np.ones(len(rows), dtype=bool)
         is_first[1:] = (rows[1:] != rows[:-1]).any(1)
         starts = np.flatnonzero(is_first)
-        return Tally(rows[starts], np.add.reduceat(counts, starts), self.draws + draws)
+        return FeatureCounts(rows[starts], np.add.reduceat(counts, starts), self.draws + draws)
 
     def log_masses(self, weights: np.ndarray) -> np.ndarray:
         return np.log(self.counts) + self.values @ weights
 
+    @cached_property
+    def starts(self) -> np.ndarray:
+        """The first row of each context."""
+        if self.contexts is None:
+            return np.zeros(1, dtype=np.int64)
+        return np.asarray(np.unique(self.contexts, return_index=True)[1])
+
+    def _by_row(self, by_context: np.ndarray) -> np.ndarray:
+        return np.repeat(by_context, np.diff(self.starts, append=len(self.counts)), 0)
+
+    def _log_totals(self, log_masses: np.ndarray) -> np.ndarray:
+        top = np.maximum.reduceat(log_masses, self.starts)
+        return np.log(np.add.reduceat(np.exp(log_masses - self._by_row(top)), self.starts)) + top
+
     def log_z(self, weights: np.ndarray) -> float:
-        return float(logsumexp(self.log_masses(weights)) - np.log(self.draws))
+        """The mean over the contexts."""
+        return float(self._log_totals(self.log_masses(weights)).mean() - np.log(self.draws))
 
     def shares(self, weights: np.ndarray) -> np.ndarray:
-        return np.asarray(softmax(self.log_masses(weights)))
+        """Each row's, where every context has the same mass."""
+        log_masses = self.log_masses(weights)
+        return np.exp(log_masses - self._by_row(self._log_totals(log_masses))) / len(self.starts)
 
     def ess(self, weights: np.ndarray) -> float:
         return float(1 / (self.shares(weights) ** 2 / self.counts).sum())
@@ -64,45 +84,34 @@ class Tally:
         return self.shares(weights) @ self.values
 
     def covariance(self, weights: np.ndarray) -> np.ndarray:
-        centred = self.values - self.moments(weights)
-        return centred.T @ (centred * self.shares(weights)[:, None])
+        """Within a context, on average."""
+        shares = self.shares(weights)[:, None]
+        means = np.add.reduceat(self.values * shares, self.starts) * len(self.starts)
+        centred = self.values - self._by_row(means)
+        return centred.T @ (centred * shares)
 
     @cached_property
     def units(self) -> np.ndarray:
         return np.array([resolution(column) for column in self.values.T])
 
 
-def _newton_step(
-    tally: Tally, weights: np.ndarray, gradient: np.ndarray, ridges: np.ndarray, trust: float
-) -> np.ndarray:
-    """A Newton step, shortened so that no two samples' log-weights move apart by over `trust`."""
-    step = -np.linalg.solve(tally.covariance(weights) + np.diag(ridges), gradient)
-    return step / max(1.0, float(np.ptp(tally.values @ step)) / trust)
-
-
-def solve_by_snis(tally: Tally, ridges: np.ndarray) -> np.ndarray:
-    """E_p φ from self-normalised importance weights; Newton's method with backtracking."""
-
-    def objective(weights: np.ndarray) -> float:
-        return tally.log_z(weights) + float(ridges @ weights**2) / 2
-
-    weights, trust = np.zeros(len(ridges)), 8.0
-    for _ in range(300):
-        gradient = tally.moments(weights) + ridges * weights
-        step = _newton_step(tally, weights, gradient, ridges, trust)
-        if -gradient @ step < 1e-15:
-            break
-        if objective(weights + step) < objective(weights) + 1e-4 * (gradient @ step):
-            weights, trust = weights + step, 2 * trust
-        else:
-            trust = float(np.ptp(tally.values @ step)) / 4
-            if trust < 1e-9:
-                break
-    return weights
+def solve_by_snis(counts: FeatureCounts, ridges: np.ndarray) -> np.ndarray:
+    """E_p φ from self-normalised importance weights."""
+    if not len(ridges):
+        return np.zeros(0)
+    found = minimize(
+        lambda weights: counts.log_z(weights) + ridges @ weights**2 / 2,
+        np.zeros(len(ridges)),
+        method="trust-exact",
+        jac=lambda weights: counts.moments(weights) + ridges * weights,
+        hess=lambda weights: counts.covariance(weights) + np.diag(ridges),
+        options={"gtol": 1e-10, "initial_trust_radius": 4.0, "max_trust_radius": 1e6},
+    )
+    return np.asarray(found.x)
 
 
 def solve_by_rejection(
-    tally: Tally, ridges: np.ndarray, generator: np.random.Generator
+    counts: FeatureCounts, ridges: np.ndarray, generator: np.random.Generator
 ) -> np.ndarray:
     """E_p φ from the samples that rejection accepts, afresh at each step.
 
@@ -110,22 +119,27 @@ def solve_by_rejection(
     """
     weights, path = np.zeros(len(ridges)), []
     for _ in range(600):
-        tilts = tally.values @ weights
-        accepted = generator.binomial(tally.counts, np.exp(tilts - tilts.max()))
-        gradient = accepted @ tally.values / accepted.sum() + ridges * weights
-        weights = weights + 0.1 * _newton_step(tally, weights, gradient, ridges, trust=40.0)
+        tilts = counts.values @ weights
+        accepted = generator.binomial(counts.counts, np.exp(tilts - tilts.max()))
+        gradient = accepted @ counts.values / accepted.sum() + ridges * weights
+        step = np.linalg.solve(counts.covariance(weights) + np.diag(ridges), gradient)
+        # No step moves two samples' log-weights apart by more than 4.
+        weights = weights - step / max(10.0, float(np.ptp(counts.values @ step)) / 4)
         path.append(weights)
     return np.mean(path[200:], 0)
 
 
 def solve_for(
-    tally: Tally,
+    counts: FeatureCounts,
     targets: np.ndarray,
     ridges: np.ndarray | None = None,
     solver: Solver = solve_by_snis,
 ) -> np.ndarray:
     """λ, found with each feature measured from its target and in its own unit."""
-    reachable = np.clip(targets, tally.values.min(0), tally.values.max(0))
-    units = np.where(tally.units > 0, tally.units, 1.0)
-    standard = replace(tally, values=(tally.values - reachable) / units)
+    ends = (
+        each.reduceat(counts.values, counts.starts).mean(0) for each in (np.minimum, np.maximum)
+    )
+    reachable = np.clip(targets, *ends)
+    units = np.where(counts.units > 0, counts.units, 1.0)
+    standard = replace(counts, values=(counts.values - reachable) / units)
     return solver(standard, np.full(len(units), RIDGE) if ridges is None else ridges) / units

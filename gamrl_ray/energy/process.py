@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gamrl_ray.energy.tilt import Term
+from gamrl_ray.energy.target import Term
 from gamrl_ray.features import patterns
 from gamrl_ray.features.automata import Automaton
-from gamrl_ray.features.specs import Feature
+from gamrl_ray.features.feature import Feature
 from gamrl_ray.sequences.batch import Batch
 
 
@@ -91,7 +91,7 @@ class MotifProcess:
         boost = self._log_boost.to(batch.device)[self.has_motif(batch).long()]
         return self._log_flips(batch) + boost
 
-    def tilt(self) -> list[Term]:
+    def tilt(self) -> tuple[Term]:
         """Against white noise of this length, up to a constant."""
         moves, found = self._next_state.numpy(), np.arange(len(self.motif) + 1) == len(self.motif)
         whole = Automaton(
@@ -101,7 +101,7 @@ class MotifProcess:
             self._log_boost.numpy()[found.astype(int)],
             lambda lengths: np.where(lengths == self.length, 0.0, -np.inf),
         )
-        return [Term("the motif", Feature(self.log_prob, None, lambda: whole), 1.0)]
+        return (Term("the motif", Feature(self.log_prob, None, lambda: whole), 1.0),)
 
     def softened(self, batch: Batch, beta: float) -> Tensor:
         """An easier log-energy, which charges β for each wrong bit of the closest match."""

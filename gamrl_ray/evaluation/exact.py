@@ -8,7 +8,7 @@ from gamrl_ray.evaluation.metrics import Evaluation
 from gamrl_ray.inference.enumeration import exact_pool
 from gamrl_ray.inference.pool import Pool, accept, draws_at_once, resample
 from gamrl_ray.inference.smc import Smc
-from gamrl_ray.models.policy import Policy
+from gamrl_ray.models.model import Model
 from gamrl_ray.results.records import Point
 from gamrl_ray.sequences.batch import Batch
 
@@ -17,24 +17,24 @@ RUNS, PARTICLES = 32, 32
 MOST_DRAWS = 50_000
 
 
-def assess_exactly(evaluation: Evaluation, policy: Policy, generator: torch.Generator) -> Point:
+def assess_exactly(evaluation: Evaluation, policy: Model, generator: torch.Generator) -> Point:
     """Where p can be listed, its figures replace the estimates."""
     problem, metrics = evaluation.problem, Point()
     if evaluation.support is not None:
-        whole = exact_pool(problem.energy, evaluation.support().to(policy.device))
+        whole = exact_pool(problem.target, evaluation.support().to(policy.device))
         whole = whole[whole.log_energy.isfinite()]
         log_policy = policy.log_prob(whole.batch)
         metrics = {"kl": max(whole.kl(log_policy), 0.0), "tvd": whole.total_variation(log_policy)}
-        metrics["kl_prior"] = max(whole.kl(problem.prior.log_prob(whole.batch)), 0.0)
+        metrics["kl_prior"] = max(whole.kl(problem.target.prior.log_prob(whole.batch)), 0.0)
         metrics |= {"log_z": whole.log_z, "log_z_error": 0.0, "kl_error": 0.0, "exact": 1}
         rows = [resample(whole.weights, 1, generator) for _ in range(RUNS)]
         samples: Batch | None = whole.batch[torch.cat(rows)]
-    elif evaluation.target is not None:
-        samples = evaluation.target.sample(RUNS, generator)
+    elif evaluation.exact_sampler is not None:
+        samples = evaluation.exact_sampler.sample(RUNS, generator)
     else:
         samples = _by_rejection(evaluation, generator)
     if samples is not None:
-        bounds = Smc(problem.energy, policy, PARTICLES).bounds(samples, generator)
+        bounds = Smc(problem.target, policy, PARTICLES).bounds(samples, generator)
         for name, each in zip(("log_z_lower", "log_z_upper"), bounds, strict=True):
             metrics |= {name: float(each.mean()), f"{name}_error": float(each.std()) / RUNS**0.5}
     return metrics
@@ -50,7 +50,7 @@ def _by_rejection(evaluation: Evaluation, generator: torch.Generator) -> Batch |
     parts: list[Batch] = []
     n = min(math.ceil(math.exp(log_draws) / 2) + RUNS, draws_at_once(problem.start.max_length))
     while sum(map(len, parts)) < RUNS:
-        pool = Pool.draw(problem.energy, problem.prior, n, generator)
+        pool = Pool.draw(problem.target, problem.target.prior, n, generator)
         if pool.log_weights.max() > problem.log_bound + 1e-3:  # a user's bound that is none
             return None
         parts.append(pool.batch[accept(pool.log_weights - problem.log_bound, generator)])

@@ -88,3 +88,18 @@ def policy_misses(
                 f"{target:.4g}: sampling the target, as `gamrl sample` does, gets closer"
             )
     return warnings
+
+
+def misses_over_contexts(goals: Goals, metrics: Mapping[str, float]) -> list[str]:
+    """The targets are means over all of training's contexts, and the errors allow for that."""
+    warnings = []
+    for source, label in {"ebm": "the GAM", "policy": "the policy"}.items():
+        for spec, target in goals.targets.items():
+            mean, error = (metrics[f"moment_{source}{x}:{spec}"] for x in ("", "_error"))
+            if abs(mean - target) > 3 * error + CLEAR_SHARE * max(abs(target), 1):
+                remark = ": KL is measured from that GAM, so it says nothing of this"
+                warnings.append(
+                    f"{label} has a mean of {mean:.4g} for {spec}, off its target of {target:.4g}"
+                    + (remark if source == "ebm" else "")
+                )
+    return warnings

@@ -1,5 +1,6 @@
 """Calls of a slow feature, such as the user's own function: checked and remembered."""
 
+import inspect
 import math
 import reprlib
 from collections import OrderedDict
@@ -37,21 +38,34 @@ def remembering_calls() -> Iterator[None]:
         _known.reset(token)
 
 
-def values_of(name: str, function: Callable[..., Any], texts: Sequence[str]) -> list[float]:
+def _takes_context(function: Callable[..., Any]) -> bool:
+    """Whether it cannot be called with a text alone."""
+    try:
+        inspect.signature(function).bind("")
+    except (TypeError, ValueError) as error:
+        return isinstance(error, TypeError)  # a ValueError is a built-in without a signature
+    return False
+
+
+def values_of(
+    name: str, function: Callable[..., Any], texts: Sequence[str], contexts: Sequence[str]
+) -> list[float]:
     if (known := _known.get()) is None:
         known = OrderedDict()
-    keys = [blake2b(f"{name} {x}".encode(), digest_size=16).digest() for x in texts]
+    calls = list(zip(*([texts, contexts] if _takes_context(function) else [texts]), strict=True))
+    keys = [blake2b(f"{name} {x}".encode(), digest_size=16).digest() for x in calls]
     found = {key: known.pop(key) for key in dict.fromkeys(keys) if key in known}
-    missing = list({k: x for k, x in zip(keys, texts, strict=True) if k not in found}.items())
+    missing = list({k: x for k, x in zip(keys, calls, strict=True) if k not in found}.items())
     size = TEXTS_A_CALL if getattr(function, "takes_batches", False) else 1
     for start in range(0, len(missing), size):
         own_keys, part = zip(*missing[start : start + size], strict=True)
-        given = function(list(part)) if size > 1 else [function(part[0])]
+        columns = [list(column) for column in zip(*part, strict=True)]
+        given = function(*columns) if size > 1 else [function(*part[0])]
         require(
             hasattr(given, "__len__") and len(given) == len(part),
             f"{name} takes batches, so it must give one number for each of its {len(part)} texts",
         )
-        found |= {k: _checked(name, *x) for k, *x in zip(own_keys, given, part, strict=True)}
+        found |= {k: _checked(name, *x) for k, *x in zip(own_keys, given, columns[0], strict=True)}
         progress.note(f"{name} has had {start + len(part):,} of {len(missing):,} texts")
     known |= found
     for _ in range(len(known) - KEPT_VALUES):

@@ -1,23 +1,24 @@
-"""Features of the text that a language model generates, whatever its tokens."""
+"""Features of a sequence's text, however its tokens split it."""
 
 import re
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
 from functools import cache, partial
+from typing import Any
 
-from gamrl_ray.errors import UserError, require
-from gamrl_ray.features import patterns, specs
+from torch import Tensor
+
+from gamrl_ray.features import patterns
 from gamrl_ray.features.automata import Automaton, matching
 from gamrl_ray.features.calls import batched, values_of
+from gamrl_ray.features.feature import Feature, Span, on_device_of, zero_to_one
 from gamrl_ray.features.lifting import WORD_CHARACTERS, lifted, over_utf8, whole_word
 from gamrl_ray.features.regular_expression import RegularExpression
-from gamrl_ray.features.specs import Feature, Span, on_device_of, zero_to_one
+from gamrl_ray.features.tokens import strands_pattern
 from gamrl_ray.models.pretrained.classifier import Label
 from gamrl_ray.models.pretrained.snapshots import Snapshot
-from gamrl_ray.models.pretrained.tokenizer import Tokenizer
 from gamrl_ray.sequences.batch import Batch
+from gamrl_ray.sequences.vocabulary import Codec
 
-OWN_KINDS = ("word", "classifier")
 LITERAL: dict[str, Callable[[str, str], float]] = {
     "contains": str.__contains__,
     "starts": str.startswith,
@@ -26,89 +27,58 @@ LITERAL: dict[str, Callable[[str, str], float]] = {
 }
 
 
-def names_a_function(spec: str) -> bool:
-    return specs.names_a_function(spec) and spec.partition(":")[0] not in OWN_KINDS
-
-
-def classifier_of(spec: str) -> str | None:
-    """The model of `classifier:MODEL:LABEL`."""
-    kind, _, rest = re.sub("^(not:)*", "", spec).partition(":")
-    if kind != "classifier":
-        return None
-    require(all(rest.rpartition(":")), f"feature {spec!r} is not classifier:MODEL:LABEL")
-    return rest.rpartition(":")[0]
-
-
 def word_pattern(word: str) -> re.Pattern[str]:
     return re.compile(f"(?<![{WORD_CHARACTERS}]){re.escape(word)}(?![{WORD_CHARACTERS}])")
 
 
-@dataclass(frozen=True)
-class TextFeatures:
-    tokenizer: Tokenizer
-    # By name, for classifiers.
-    snapshots: dict[str, Snapshot]
-
-    def parse(self, spec: str) -> Feature:
-        try:
-            return self._parse(spec)
-        except UserError as error:
-            raise UserError(f"feature {spec!r}: {error}") from None
-
-    def _parse(self, spec: str) -> Feature:
-        kind, colon, text = spec.partition(":")
-        if spec in specs.PLAIN:
-            return specs.length(specs.PLAIN[spec], len(self.tokenizer))
-        if names_a_function(spec):
-            return specs.imported(spec, self.tokenizer.decode)
-        known = ", ".join([*(f"{x}:" for x in (*OWN_KINDS, *specs.KINDS)), *specs.PLAIN])
-        require(colon, f"features are {known} and module:function")
-        require(text, "nothing follows the colon")
-        if kind == "not":
-            require(not names_a_function(text), specs.NO_NEGATED_FUNCTION)
-            return specs.negated(self._parse(text))
-        if kind == "classifier":
-            return self._label(spec)
-        if kind == "word":
-            found = word_pattern(text).search
-            return self._each(lambda x: bool(found(x)), partial(whole_word, text))
-        if kind == "fraction":
-            return self._each(lambda x: sum(map(text.__contains__, x)) / max(len(x), 1))
-        if kind in LITERAL:
-            build = partial(matching, [patterns.literal(text.encode())], 256, kind)
-            span = None if kind == "count" else zero_to_one
-            return self._each(lambda x: LITERAL[kind](x, text), build, span)
-        return self._regex(text if kind == "regex" else specs.strands_pattern(kind, text))
-
-    def _each(
-        self,
-        value: Callable[[str], float],
+def from_pattern(kind: str, argument: str, codec: Codec) -> Feature:
+    def feature(
+        values: Callable[[list[str]], Iterable[float]],
         over_bytes: Callable[[], Automaton] | None = None,
         span: Span | None = zero_to_one,
     ) -> Feature:
         return Feature(
-            lambda batch: on_device_of(batch, list(map(value, self.tokenizer.decode(batch)))),
+            lambda batch: on_device_of(batch, list(values(codec.decode(batch)))),
             span,
-            cache(lambda: self._over_tokens(over_bytes())) if over_bytes else None,
+            cache(lambda: _over_tokens(over_bytes(), codec)) if over_bytes else None,
         )
 
-    def _over_tokens(self, over_bytes: Automaton) -> Automaton:
-        if self.tokenizer.drops_first_space:
-            over_bytes = over_bytes.skipping_first(ord(" "))
-        return lifted(over_bytes, self.tokenizer.piece_bytes)
-
-    def _regex(self, pattern: str) -> Feature:
-        expression = RegularExpression(pattern)
-        return Feature(
-            lambda batch: on_device_of(batch, expression.found_in(self.tokenizer.decode(batch))),
-            automaton=cache(lambda: self._over_tokens(over_utf8(expression.automaton()))),
+    if kind == "word":
+        found = word_pattern(argument).search
+        return feature(lambda texts: (bool(found(x)) for x in texts), partial(whole_word, argument))
+    if kind == "fraction":
+        return feature(lambda texts: (sum(y in argument for y in x) / (len(x) or 1) for x in texts))
+    if kind in LITERAL:
+        return feature(
+            lambda texts: (LITERAL[kind](x, argument) for x in texts),
+            partial(matching, [patterns.literal(argument.encode())], 256, kind),
+            None if kind == "count" else zero_to_one,
         )
+    expression = RegularExpression(argument if kind == "regex" else strands_pattern(kind, argument))
+    return feature(expression.found_in, lambda: over_utf8(expression.automaton()))
 
-    def _label(self, spec: str) -> Feature:
-        label = Label(self.snapshots[classifier_of(spec) or ""], spec.rpartition(":")[2])
 
-        def measure(batch: Batch) -> list[float]:
-            flags = batched(partial(label.is_top_for, device=batch.device))
-            return values_of(spec, flags, self.tokenizer.decode(batch))
+def _over_tokens(over_bytes: Automaton, codec: Codec) -> Automaton:
+    if codec.drops_first_space:
+        over_bytes = over_bytes.skipping_first(ord(" "))
+    return lifted(over_bytes, codec.piece_bytes)
 
-        return Feature(lambda batch: on_device_of(batch, measure(batch)))
+
+def from_function(name: str, function: Callable[..., Any], codec: Codec) -> Feature:
+    """The user's own. It gets the context's text too, if it has a second parameter."""
+
+    def measure(batch: Batch) -> Tensor:
+        values = values_of(name, function, codec.decode(batch), batch.context_texts())
+        return on_device_of(batch, values)
+
+    return Feature(measure, span=None)
+
+
+def from_classifier(spec: str, model: Snapshot, label: str, codec: Codec) -> Feature:
+    is_top_for = Label(model, label).is_top_for
+
+    def measure(batch: Batch) -> Tensor:
+        flags = batched(lambda texts: is_top_for(texts, batch.device))
+        return from_function(spec, flags, codec).measure(batch)
+
+    return Feature(measure)

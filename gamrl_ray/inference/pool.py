@@ -36,8 +36,8 @@ class Pool:
         cls, energy: LogEnergy, proposal: Sampler, n: int, generator: torch.Generator
     ) -> "Pool":
         batch, log_proposal = sample_scored(proposal, n, generator)
-        if hasattr(energy, "given"):
-            return cls(batch, energy.given(batch, proposal, log_proposal), log_proposal, n)
+        if hasattr(energy, "knowing"):
+            return cls(batch, energy.knowing(batch, proposal, log_proposal), log_proposal, n)
         return cls(batch, energy(batch).double(), log_proposal, n)
 
     @classmethod

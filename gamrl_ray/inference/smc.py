@@ -15,9 +15,9 @@ from gamrl_ray import progress
 from gamrl_ray.errors import require
 from gamrl_ray.inference.pool import LogEnergy
 from gamrl_ray.models.devices import batching_for
-from gamrl_ray.models.policy import Policy
+from gamrl_ray.models.model import Model
 from gamrl_ray.models.stepping import categorical
-from gamrl_ray.models.twisted import Twist
+from gamrl_ray.models.twists.twisted import Twisted
 from gamrl_ray.sequences.batch import END, KEPT_TOKENS, Batch
 
 MAX_PARTICLES = 100_000
@@ -47,7 +47,7 @@ class Particles:
 @dataclass(frozen=True)
 class Smc:
     energy: LogEnergy
-    policy: Policy
+    policy: Model
     particles: int
 
     def __post_init__(self) -> None:
@@ -84,9 +84,12 @@ class Smc:
 
     @torch.no_grad()
     def run(self, runs: int, generator: torch.Generator, held: Batch | None = None) -> Particles:
-        """With `held`, each run's first particle is that sequence."""
+        """With `held`, each run's first particle is that sequence.
+
+        That needs a model whose classes are single ids, and so no language model.
+        """
         policy, size, n = self.policy, self.particles, runs * self.particles
-        resamples = isinstance(policy, Twist) and policy.is_calibrated and size > 1
+        resamples = isinstance(policy, Twisted) and policy.is_calibrated and size > 1
         stepper, ids = (
             policy.stepper(),
             torch.zeros(policy.max_length, n, device=policy.device).long(),
@@ -101,11 +104,12 @@ class Smc:
             chosen = categorical(log_probs, generator)
             if forced is not None:
                 chosen[::size] = forced[step]
-            ids[step] = previous = chosen * running
-            log_proposal = log_proposal + _of(log_probs, previous) * running
+            drawn, log_within = policy.draw_within(state, chosen, generator)
+            ids[step] = previous = drawn * running
+            log_proposal = log_proposal + (_of(log_probs, chosen) + log_within) * running
             if resamples:
-                fixed = fixed + _of(state.fixed, previous) * running
-                learned = torch.where(running, _of(state.learned, previous), learned)
+                fixed = fixed + (_of(state.fixed, chosen) + log_within) * running
+                learned = torch.where(running, _of(state.learned, chosen), learned)
             running = previous != END
             if not running.any():
                 break
@@ -117,12 +121,12 @@ class Smc:
                     x[rows] for x in (previous, running, fixed, learned)
                 )
                 log_proposal = fixed + learned - log_weights
-        batch = Batch.from_ids(ids).pack(policy.symbols).trimmed()
+        batch = policy.in_context(Batch.from_ids(ids).pack(policy.symbols).trimmed())
         return Particles(batch, (self.energy(batch) - log_proposal).view(runs, size))
 
 
-def _of(by_id: Tensor, ids: Tensor) -> Tensor:
-    return by_id.gather(0, ids[None])[0].double()
+def _of(by_class: Tensor, classes: Tensor) -> Tensor:
+    return by_class.gather(0, classes[None])[0].double()
 
 
 def _resampled(

@@ -8,11 +8,11 @@ import torch
 
 from gamrl_ray import progress
 from gamrl_ray.checkpoints import add_tensors, begin_loop, tensors_in
+from gamrl_ray.models.model import Model
 from gamrl_ray.models.optimiser import Optimiser
-from gamrl_ray.models.policy import Policy
 from gamrl_ray.storage import Bundle
 
-Model = TypeVar("Model", bound=Policy)
+Fitted = TypeVar("Fitted", bound=Model)
 
 
 @dataclass
@@ -24,10 +24,10 @@ class Counters:
     decays: int = 0
 
 
-class Fitting(Generic[Model]):
+class Fitting(Generic[Fitted]):
     """Make it inside the `global_stream` that seeds dropout."""
 
-    def __init__(self, network: Model, optimiser: Optimiser) -> None:
+    def __init__(self, network: Fitted, optimiser: Optimiser) -> None:
         self.network, self.optimiser, self.best = network, optimiser, network.copy().eval()
         self.counters, self._loop = Counters(), begin_loop(optimiser.parameters)
         self._dropout = _global_generator(network.device)

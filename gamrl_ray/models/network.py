@@ -9,10 +9,10 @@ import torch
 from torch import Tensor, nn
 
 from gamrl_ray.errors import require
-from gamrl_ray.models.policy import Policy
+from gamrl_ray.models.model import Model, Trace
 from gamrl_ray.models.stepping import Stepper
 from gamrl_ray.seeding import global_stream
-from gamrl_ray.sequences.batch import END, Context
+from gamrl_ray.sequences.batch import END, Batch, Context
 from gamrl_ray.storage import Bundle, Json
 from gamrl_ray.user_code.fingerprints import is_plug_in
 
@@ -42,7 +42,7 @@ def check_dimensions(symbols: int, max_length: int) -> None:
     )
 
 
-class Network(Policy):
+class Network(Model):
     """A subclass gives a body, from ids to features. This adds the output layer."""
 
     position_bias: Tensor
@@ -168,6 +168,11 @@ class Network(Policy):
 
     def next_log_probs(self, inputs: Tensor) -> Tensor:
         return self.log_probs_from(self.features(inputs))
+
+    @torch.no_grad()
+    def trace(self, batch: Batch) -> Trace:
+        features = self.features(batch.teacher_forcing()[0])
+        return Trace(features, self.log_probs_from(features))
 
     def log_probs_from(self, features: Tensor) -> Tensor:
         logits = self._output(features)

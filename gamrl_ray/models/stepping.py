@@ -1,4 +1,4 @@
-"""The stepping seam, and sampling and scoring on top of it, without gradients."""
+"""Running a model a token at a time, to sample and score without gradients."""
 
 from collections.abc import Callable
 from typing import Any, Protocol
@@ -20,7 +20,7 @@ class Stepper(Protocol):
         """The state of `n` empty sequences. Their first id is END."""
 
     def step(self, state: Any, ids: Tensor) -> tuple[Tensor, Tensor]:
-        """Append `ids` in place. Gives log π as `[id, sequence]`, and features as `[unit, ...]`."""
+        """Append `ids` in place. Gives log π as `[class, sequence]`, and `[unit, sequence]`."""
 
     def select(self, state: Any, rows: Tensor) -> Any:
         """A new state of these sequences, which may repeat."""
@@ -70,8 +70,13 @@ def _branch(row: Tensor, chosen: Tensor, ids: int) -> tuple[Tensor, Tensor | Non
 
 
 def categorical(log_probs: Tensor, generator: torch.Generator) -> Tensor:
-    """One id a column, by inverting the cumulative distribution."""
+    """One row a column of `[class, sequence]`, by inverting the cumulative distribution."""
     cumulative = log_probs.exp()
+    if len(cumulative) > 32 and cumulative.T.is_contiguous():  # so a binary search is quicker
+        cumulative = cumulative.T.cumsum_(1)
+        uniform = torch.rand(len(cumulative), 1, generator=generator, device=cumulative.device)
+        chosen = torch.searchsorted(cumulative, uniform * cumulative[:, -1:], right=True)
+        return chosen[:, 0].clamp(max=len(log_probs) - 1)
     if len(cumulative) > 32:
         cumulative.cumsum_(0)
     else:  # cumsum is slow down a short first axis; a triangular product is not

@@ -7,10 +7,9 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
-from gamrl_ray.models.devices import Batching
-from gamrl_ray.models.policy import Policy, Scores
+from gamrl_ray.models.model import Model, Scores
 from gamrl_ray.seeding import global_stream
-from gamrl_ray.sequences.batch import END, Batch, Context
+from gamrl_ray.sequences.batch import Batch, Context
 from gamrl_ray.sequences.vocabulary import MAX_LENGTH
 from gamrl_ray.storage import Json
 
@@ -21,8 +20,6 @@ class _State:
 
     states: Tensor
     padding: Tensor
-    # An output is cut off at this many tokens.
-    cap: Tensor
     hidden: Tensor
     cell: Tensor
 
@@ -38,7 +35,7 @@ class TranslationScores(Scores):
         self.summaries, state = encoded.cell, policy.select(encoded, batch.context.index)
         if sampled:
             steps = torch.arange(len(self.counted), device=policy.device)
-            self.counted = self.counted & (steps[:, None] < state.cap)
+            self.counted = self.counted & (steps[:, None] < policy.length_caps(batch.context))
         first = state.cell.tanh()[None], state.cell[None].contiguous()
         queries, _ = policy.decoder(policy.embed(self.inputs.T), first)
         # Steps that count, alone, since the output layer is most of the work.
@@ -61,10 +58,11 @@ class TranslationScores(Scores):
         return self._by_step(-(self._flat.exp() * self._flat).sum(1))
 
 
-class Translator(Policy):
+class Translator(Model):
     """Its batches have a context, whose inputs are the sources. It is its own stepper."""
 
     kind = "translator"
+    has_cheap_steps = False
 
     def __init__(self, symbols: int, hidden: int, seed: int, slack: int = 10) -> None:
         super().__init__()
@@ -101,7 +99,7 @@ class Translator(Policy):
         leftward = self.leftward(embedded.gather(1, mirror))[0].gather(1, mirror)
         states = self.merge(torch.cat([self.rightward(embedded)[0], leftward], 2)) + embedded / 4
         summary = (states * real[:, :, None]).sum(1) / real.sum(1, keepdim=True)
-        return _State(states, ~real, 2 * sources.lengths + self.slack, summary, summary)
+        return _State(states, ~real, summary, summary)
 
     def attend(self, state: _State, queries: Tensor) -> Tensor:
         scores = queries @ state.states.mT
@@ -115,9 +113,8 @@ class Translator(Policy):
     def score(self, batch: Batch, sampled: bool = True) -> TranslationScores:
         return TranslationScores(self, batch, sampled)
 
-    @torch.no_grad()
-    def log_prob(self, batch: Batch, batching: Batching | None = None) -> Tensor:
-        return self(batch).double()
+    def length_caps(self, context: Context) -> Tensor:
+        return 2 * context.inputs.lengths[context.index] + self.slack
 
     def stepper(self) -> Self:
         return self
@@ -128,39 +125,11 @@ class Translator(Policy):
         return replace(state, hidden=state.cell.tanh())
 
     def step(self, state: _State, ids: Tensor) -> tuple[Tensor, Tensor]:
-        return self._next_logits(state, ids).log_softmax(1).T, state.hidden.T
-
-    def select(self, state: _State, rows: Tensor) -> _State:
-        return _State(*(getattr(state, each.name)[rows] for each in fields(state)))
-
-    def _next_logits(self, state: _State, ids: Tensor) -> Tensor:
         # nn.LSTM repacks its weights at every call, which costs more than one step does.
         memory, weights = (state.hidden, state.cell), self.decoder.all_weights[0]
         state.hidden, state.cell = torch.lstm_cell(self.embed(ids), memory, *weights)
-        return self.logits(self.attend(state, state.hidden[:, None])[:, 0])
+        logits = self.logits(self.attend(state, state.hidden[:, None])[:, 0])
+        return logits.log_softmax(1).T, state.hidden.T
 
-    @torch.no_grad()
-    def generate(self, context: Context, generator: torch.Generator | None) -> Batch:
-        """Samples, or without a generator the greedy outputs. Finished rows are dropped."""
-        running = torch.arange(len(context.index), device=self.device)
-        state = self.start(len(running), context)
-        ids = running.new_full((int(state.cap.max()), len(running)), END)
-        previous = ids[0].clone()
-        for step in range(len(ids)):
-            logits = self._next_logits(state, previous)
-            previous = logits.argmax(1) if generator is None else _sample(logits, generator)
-            ids[step, running] = previous
-            going_on = ((previous != END) & (step + 1 < state.cap)).nonzero()[:, 0]
-            if not len(going_on):
-                break
-            if len(going_on) < len(running):
-                running, previous = running[going_on], previous[going_on]
-                state = self.select(state, going_on)
-        return Batch(Batch.from_ids(ids).packed, context).trimmed()
-
-
-def _sample(logits: Tensor, generator: torch.Generator) -> Tensor:
-    cumulative = logits.softmax(1).cumsum(1)
-    uniform = torch.rand(len(logits), 1, generator=generator, device=logits.device)
-    chosen = torch.searchsorted(cumulative, (1 - uniform) * cumulative[:, -1:])
-    return chosen[:, 0].clamp(max=logits.shape[1] - 1)
+    def select(self, state: _State, rows: Tensor) -> _State:
+        return _State(*(getattr(state, each.name)[rows] for each in fields(state)))

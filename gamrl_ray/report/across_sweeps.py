@@ -13,16 +13,17 @@ from gamrl_ray.report.statistics import (
     differences,
     estimate,
     paired_tests,
+    values_of,
 )
 from gamrl_ray.report.table import Table, Value
+from gamrl_ray.results.cells import ALGORITHM, Cell
 from gamrl_ray.results.layout import Quantity
-from gamrl_ray.results.plan import Cell
 from gamrl_ray.results.ranking import Ranking
 
 
 def _by_seed(results: Results, cell: Cell, quantity: Quantity) -> Values:
     """With the variants averaged, since two sweeps may have different ones."""
-    values, means = results.values(cell.size, cell.algorithm, quantity), Values()
+    values, means = values_of(results.runs[cell], quantity), Values()
     for seed in {seed for seed, _ in values}:
         own = [values.get((seed, variant)) for variant in results.plan.variants]
         if all((seed, variant) in values for variant in results.plan.variants):
@@ -39,15 +40,18 @@ def compare_sweeps(rankings: dict[str, Ranking]) -> Table:
         x for x in first.quantities() if all(x in each.layout.league for each in sweeps.values())
     ]
     compared, starts = shared[: first.layout.compared], dict[tuple[str, Cell], list[Value]]()
-    pairs, found = {}, {}
+    pairs, found, grid = {}, {}, {axis: axis for x in rankings.values() for axis in x.plan.grid}
     for name, results in sweeps.items():
-        for cell in results.plan.budgets:
+        for cell in results.plan.cells:
             own = {each: _by_seed(results, cell, each) for each in shared}
             seeds = results.plan.eval_seeds
             means = [estimate(y, [""], seeds, bounds_of(x)) for x, y in own.items()]
-            rivals = [x for x in (cell, Cell(cell.size, first.layout.baseline)) if x in first.runs]
+            rivals = [
+                x for x in (cell, cell.at({ALGORITHM: first.layout.baseline})) if x in first.runs
+            ]
             against = rivals[0].algorithm if rivals and results is not first else None
-            starts[name, cell] = [name, cell.size, cell.algorithm, *means, against]
+            options = [str(cell[axis]) if axis in cell else None for axis in grid]
+            starts[name, cell] = [name, cell.size, *options, cell.algorithm, *means, against]
             for each in compared if against else ():
                 paired = differences(own[each], _by_seed(first, rivals[0], each))
                 pairs[name, cell, each] = paired
@@ -57,7 +61,7 @@ def compare_sweeps(rankings: dict[str, Ranking]) -> Table:
         [*start, *(tested.get((*key, each), Estimate(None)) for each in compared)]
         for key, start in starts.items()
     ]
-    columns = {"sweep": "sweep", "size": first.layout.size_label, "algorithm": "algorithm"}
+    columns = {"sweep": "sweep", "size": first.layout.size_label, **grid, "algorithm": "algorithm"}
     columns |= {column_name(each): each.label for each in shared} | {"against": "against"}
     columns |= {f"{column_name(each)}_less_first": f"Δ {each.label}" for each in compared}
     note = (
@@ -88,5 +92,5 @@ def _cautions(rankings: dict[str, Ranking]) -> list[str]:
     }
     if len({version for each in versions.values() for version in each}) > 1:
         listed = ", ".join(f"{' and '.join(map(str, x))} in {name}" for name, x in versions.items())
-        notes.append(f"Mixed results versions: {listed}. These runs do not strictly compare.")
+        notes.append(f"The results versions differ: {listed}.")
     return notes

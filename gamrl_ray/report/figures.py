@@ -14,11 +14,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
+from gamrl_ray.options import Range
 from gamrl_ray.report.result_tables import Results
 from gamrl_ray.report.statistics import Estimate
-from gamrl_ray.report.table import Table
+from gamrl_ray.report.table import Table, in_words
+from gamrl_ray.results.cells import Cell
 from gamrl_ray.results.layout import Quantity
-from gamrl_ray.results.plan import Cell
 from gamrl_ray.results.ranking import Ranking
 from gamrl_ray.results.records import Record
 from gamrl_ray.storage import Json
@@ -31,6 +32,8 @@ BANDS = (
     "Thin lines are the evaluation seeds, the thick one is their mean, and the band their range. "
     "A run that has stopped keeps its last value."
 )
+# Matplotlib refuses a picture past 2¹⁶ pixels.
+MOST_INCHES = 500
 REFERENCE_STYLES = [("k", ":", ""), ("0.45", "--", "s"), ("0.65", "-.", "^"), ("k", "--", "x")]
 
 
@@ -104,7 +107,8 @@ class _Painter:
         self.colour = {name: COLOURS[place % len(COLOURS)] for place, name in enumerate(names)}
 
     def figures(self, panels: list[Table]) -> Iterator[tuple[str, str, str, Figure]]:
-        draw = self._against_size if len(self.plan.sizes) > 1 else self._at_one_size
+        is_curve = len(self.plan.sizes) > 1 and not self.plan.grid
+        draw = self._against_size if is_curve else self._side_by_side
         for table in panels:
             yield (
                 table.name,
@@ -113,8 +117,7 @@ class _Painter:
                 draw(table),
             )
         if self.ranking.runs():
-            searched = (name for names in self.plan.searched.values() for name in names)
-            for name in dict.fromkeys(searched):
+            for name in self.plan.searched:
                 file = "learning_rate" if name == "lr" else f"slice_{name}"
                 caption = (
                     f"Each point is a search run on a tuning seed: its {self._aim()} against "
@@ -135,22 +138,18 @@ class _Painter:
         better = "lower" if self.layout.minimise else "higher"
         return f"{self.layout.objective.label} ({better} is better)"
 
-    def _at_one_size(self, table: Table) -> Figure:
-        figure = Figure((7.5, 1.2 + 0.25 * len(table.columns)), layout="constrained")
-        axes = figure.subplots()
-        for (name, label), each in zip(table.columns.items(), table.rows[0], strict=True):
-            if isinstance(each, Estimate) and each.mean is not None:
-                colour = self.colour.get(name, "0.45")
-                axes.errorbar(
-                    each.mean,
-                    label,
-                    xerr=np.array([_arms(each)]).T,
-                    fmt="o",
-                    color=colour,
-                    capsize=2,
-                )
-        axes.invert_yaxis()
-        axes.set_title(f"{self.layout.size_label} = {self.plan.sizes[0]:,}", fontsize="medium")
+    def _side_by_side(self, table: Table) -> Figure:
+        """A panel for each of the table's rows."""
+        height = (1.0 + 0.25 * len(table.columns)) * len(table.rows)
+        figure = Figure((7.5, min(height + 0.2, MOST_INCHES)), layout="constrained")
+        panels = figure.subplots(len(table.rows), sharex=True, squeeze=False)[:, 0]
+        for axes, row, condition in zip(panels, table.rows, self.results.conditions, strict=True):
+            for (name, label), each in zip(table.columns.items(), row, strict=True):
+                if isinstance(each, Estimate) and each.mean is not None:
+                    style: Json = {"fmt": "o", "color": self.colour.get(name, "0.45"), "capsize": 2}
+                    axes.errorbar(each.mean, label, xerr=np.array([_arms(each)]).T, **style)
+            axes.invert_yaxis()
+            axes.set_title(in_words(self.plan, condition), fontsize="medium")
         return figure
 
     def _against_size(self, table: Table) -> Figure:
@@ -176,36 +175,37 @@ class _Painter:
         axes.set_xlabel(self.layout.size_label)
         return figure
 
-    def _by_size(self, x: str, y: str) -> tuple[Figure, list[tuple[Cell, Axes]]]:
-        sizes = self.plan.sizes
-        across, down = min(len(sizes), 3), math.ceil(len(sizes) / 3)
-        size = (3.4 * across + 2, 2.6 * down + 0.6) if len(sizes) > 1 else (7.5, 4.2)
+    def _by_condition(self, x: str, y: str) -> tuple[Figure, list[tuple[Cell, Axes]]]:
+        """A panel for each combination of the axes but the algorithm, and each cell's panel."""
+        conditions, cells = self.results.conditions, []
+        across, down = min(len(conditions), 3), math.ceil(len(conditions) / 3)
+        height = min((2.6 + 0.2 * len(self.plan.grid)) * down + 0.6, MOST_INCHES)
+        size = (3.4 * across + 2, height) if len(conditions) > 1 else (7.5, 4.2)
         figure = Figure(size, layout="constrained")
-        grid = {each: figure.add_subplot(down, across, n) for n, each in enumerate(sizes, 1)}
-        for each, axes in grid.items():
-            axes.set(xlabel=x, ylabel=y)
-            axes.set_title(f"{self.layout.size_label} = {each:,}", fontsize="medium")
+        for number, condition in enumerate(conditions, 1):
+            axes = figure.add_subplot(down, across, number, xlabel=x, ylabel=y)
+            axes.set_title(in_words(self.plan, condition).replace(", ", "\n"), fontsize="medium")
             axes.ticklabel_format(useOffset=False)
-        return figure, [(cell, grid[cell.size]) for cell in self.plan.budgets]
+            cells += [(cell, axes) for cell in self.plan.cells_at(condition)]
+        return figure, cells
 
     def _slice(self, name: str) -> Figure:
         """Each search run's objective against one setting."""
-        figure, cells = self._by_size(name, self.layout.objective.label)
+        figure, cells = self._by_condition(name, self.layout.objective.label)
         points = [
             (cell, axes, run, values[name])
             for cell, axes in cells
             for run in self.ranking.search_runs(cell)
-            if name in (values := self.plan.searched_values(cell.algorithm, run.setting.params))
+            if name in (values := self.plan.space(cell).searched(run.setting.params))
         ]
         levels = sorted({value for *_, value in points}, key=lambda x: (isinstance(x, str), x))
-        is_range = any(
-            name in set(self.plan.searched[x]) - set(self.plan.choices[x])
-            for x in self.plan.choices
-        )
+        is_range = any(isinstance(x.dimensions.get(name), Range) for x in self.plan.spaces.values())
         for cell, axes in cells:
             for status, marker, suffix in (("ok", "o", ""), ("pruned", "x", ", pruned")):
                 own = [
-                    (run, x) for each, _, run, x in points if each == cell and run.status == status
+                    (run, x)
+                    for each, panel, run, x in points
+                    if (each, panel, run.status) == (cell, axes, status)
                 ]
                 if own:
                     x = [value if is_range else levels.index(value) for _, value in own]
@@ -223,7 +223,7 @@ class _Painter:
     def _curves(
         self, x: Quantity, y: Quantity, events: Quantity | None, log: bool = False
     ) -> Figure:
-        figure, cells = self._by_size(x.label, y.label)
+        figure, cells = self._by_condition(x.label, y.label)
         for cell, axes in cells:
             colour, curves = self.colour[cell.algorithm], []
             for run in self.results.runs[cell]:
@@ -232,8 +232,8 @@ class _Painter:
                     curves.append(np.array(points).T)
                     axes.plot(*curves[-1], color=colour, lw=0.5, alpha=0.5)
                 counted = _curve(run, x.metric, events.metric) if events else []
-                rises = {at for (_, before), (at, after) in pairwise(counted) if after > before}
-                if marked := [pair for pair in points if pair[0] in rises]:
+                increases = {at for (_, before), (at, after) in pairwise(counted) if after > before}
+                if marked := [pair for pair in points if pair[0] in increases]:
                     axes.plot(*zip(*marked, strict=True), "o", color=colour, markersize=1.2)
             if curves:
                 grid, held = on_one_grid(curves)

@@ -3,14 +3,16 @@
 import math
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from gamrl_ray.report.statistics import ANY, Bounds
 from gamrl_ray.results.layout import Layout, Quantity
 
 POSITIVE, SHARE = (0.0, math.inf), (0.0, 1.0)
-FLAG = "(not|contains|starts|ends|regex|dna|word|classifier|fraction):|rna:[A-Z]+$"
+# The kinds of feature that lie between 0 and 1, and those that count.
+FLAGS = str.split("not contains starts ends regex dna rna word classifier fraction")
+COUNTS = "count", "length", "length_squared"
 
 
 @dataclass(frozen=True)
@@ -20,7 +22,7 @@ class Meaning:
     better: Literal["lower", "higher", None] = None
 
 
-# The first pattern that a metric's name starts with.
+# By the first of these that a metric's name starts with.
 METRICS = {
     "kl_error": Meaning("how precisely one run's KL is known", POSITIVE),
     "kl_from_prior": Meaning("how far π has moved from r", POSITIVE),
@@ -30,15 +32,13 @@ METRICS = {
     "tvd": Meaning("the share of the mass that is misplaced", SHARE, "lower"),
     "ce_": Meaning("cross-entropy on test data", POSITIVE, "lower"),
     "freq_": Meaning("the share of samples that have the motif, best at the truth's", SHARE),
-    f"moment_\\w+:({FLAG})": Meaning("the feature's mean, best at the GAM's", SHARE),
-    "moment_\\w+:(count:|length)": Meaning("the feature's mean, best at the GAM's", POSITIVE),
     "moment_": Meaning("the feature's mean, best at the GAM's"),
     "distinct_": Meaning("the share of the samples' word n-grams that are distinct", SHARE),
     "distinct": Meaning("the share of samples that are distinct; near 0, π has collapsed", SHARE),
     "self_bleu": Meaning("how alike the samples are, from 0 to 100", (0.0, 100.0)),
     "copied": Meaning("the share of samples that are training sequences", SHARE),
     "novel": Meaning("the share of samples that the data file lacks", SHARE),
-    "log_z$": Meaning("the logarithm of the energy's total mass"),
+    "log_z": Meaning("the logarithm of the energy's total mass"),
     "energy_evaluations": Meaning("the sequences that training scored", POSITIVE, "lower"),
     "train_seconds": Meaning("the time to train the policy", POSITIVE, "lower"),
     "automaton_states": Meaning("of the automata that a twist started from", POSITIVE),
@@ -48,34 +48,36 @@ METRICS = {
     "entropy": Meaning("in nats", POSITIVE),
     "gradient_variance": Meaning("of one update, summed over the weights", POSITIVE, "lower"),
 }
-# Each is defined wherever its pattern is found.
+# Each is defined wherever one of its words is found.
 SYMBOLS = {
-    r"\bdpg\b|\bdpg_off\b": "dpg_off, or dpg: off-policy distributional policy gradient",
-    r"\bdistill\b": "distill: maximum likelihood on exact samples of p",
-    r"\bd0\b|\bd[123]\b": (
+    "dpg dpg_off": "dpg_off, or dpg: off-policy distributional policy gradient",
+    "distill": "distill: maximum likelihood on exact samples of p",
+    "d0 d1 d2 d3": (
         "m and d0 to d3: features that are 1 where their pattern is absent, as published. So a "
         "mean of 0 for m says that every string has the motif. d0's pattern is a first bit of 1, "
         "and those of d1 to d3 are distractors"
     ),
-    r"\bCE\b": "CE: cross-entropy in nats a token; lower is better",
-    r"\bH\b": "H: the true entropy, which is the lowest CE possible",
-    r"\bfreq\b": "freq: the share of samples that have the motif",
-    r"\bKL\b": "KL(a‖b): the Kullback-Leibler divergence of b from a, in nats a sequence",
-    r"\bESS\b": "ESS: the effective sample size of a weighted sample",
-    r"\bGAM\b|\benergy\b": (
+    "CE": "CE: cross-entropy in nats a token; lower is better",
+    "H": "H: the true entropy, which is the lowest CE possible",
+    "freq": "freq: the share of samples that have the motif",
+    "KL": "KL(a‖b): the Kullback-Leibler divergence of b from a, in nats a sequence",
+    "ESS": "ESS: the effective sample size of a weighted sample",
+    "GAM energy": (
         "the energy P: what the target p is proportional to. As a GAM (global autoregressive "
         "model) it is r(x) · exp⟨λ, φ(x)⟩, for features φ with weights λ"
     ),
     "λ": "λ: the features' weights in the GAM",
     "π": "π: the trained policy, which samples in place of p",
-    r"\bp\b": "p: the target distribution",
-    r"\br\b": "r: the prior, an autoregressive model",
-    r"\|D\||\bD\b": "D: the training data, and |D| its number of sequences",
-    r"\blr\b": "lr: the learning rate",
-    r"\bswap": "swap: π replaces the distribution that training samples from, if it passes a test",
-    r"\bpruned\b": "pruned: stopped early, for learning far more slowly than its peers",
-    r"\bcells?\b": "cell: one size and one algorithm",
-    r"\btrials?\b": "trial: one setting that the search tried",
+    "p": "p: the target distribution",
+    "r": "r: the prior, an autoregressive model",
+    "D": "D: the training data, and |D| its number of sequences",
+    "lr": "lr: the learning rate",
+    "swap swaps swap_test swap_interval swap_margin": (
+        "swap: π replaces the distribution that training samples from, if it passes a test"
+    ),
+    "pruned": "pruned: stopped early, for learning far more slowly than its peers",
+    "cell cells": "cell: one value on each axis, such as the size and the algorithm",
+    "trial trials": "trial: one setting that the search tried",
 }
 
 
@@ -86,7 +88,10 @@ def meaning_of(metric: str, layout: Layout) -> Meaning:
 
 
 def _listed(metric: str) -> Meaning:
-    return next((x for pattern, x in METRICS.items() if re.match(pattern, metric)), Meaning())
+    found = next((x for start, x in METRICS.items() if metric.startswith(start)), Meaning())
+    kind = metric.split(":")[1] if ":" in metric else None
+    bounds = SHARE if kind in FLAGS else POSITIVE if kind in COUNTS else found.bounds
+    return replace(found, bounds=bounds)
 
 
 def ratio_bounds(top: str, bottom: str) -> Bounds:
@@ -112,9 +117,9 @@ def described(quantity: Quantity, layout: Layout) -> list[str]:
 
 def symbols_in(texts: Iterable[str]) -> list[str]:
     """The definitions that these texts need, and that those need in turn."""
+    words: set[str] = set()
     text, found = " ".join(texts), list[str]()
-    while found != (
-        needed := [y for x, y in SYMBOLS.items() if re.search(x, " ".join([text, *found]))]
-    ):
-        found = needed
+    while not words >= (seen := set(re.findall(r"\w+", " ".join([text, *found])))):
+        words |= seen
+        found = [meaning for keys, meaning in SYMBOLS.items() if words & set(keys.split())]
     return found

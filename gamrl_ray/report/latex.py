@@ -62,7 +62,7 @@ def as_latex(table: Table) -> str:
         2 + max(len(x) for lines in column for x in lines)
         for column in zip(headings, *cells, strict=True)
     ]
-    keys = [n for n, name in enumerate(table.columns) if name in ("sweep", "size", "algorithm")]
+    keys = [n for n, name in enumerate(table.columns) if name in table.keys]
     others = {n: width for n, width in enumerate(widths) if n not in keys}
     across = _cut(others, WIDTH - sum(widths[n] for n in keys))
     down = _cut({n: max(map(len, row)) for n, row in enumerate(cells)}, HEIGHT)

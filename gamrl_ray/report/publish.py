@@ -8,6 +8,7 @@ from pathlib import Path
 import jinja2
 
 from gamrl_ray.report import search_tables
+from gamrl_ray.report.axis_tables import along, pivots
 from gamrl_ray.report.figures import Picture, pictures
 from gamrl_ray.report.glossary import symbols_in
 from gamrl_ray.report.latex import as_latex
@@ -25,15 +26,21 @@ def write_report(
     out: Path,
     importances: search_tables.Importances | None = None,
     shows_sd: bool = False,
+    pivot: tuple[str | None, str | None] | None = None,
 ) -> list[Table]:
-    """Returns the tables that are meant for reading, the main ones first."""
+    """Returns the tables that are meant for reading, the main ones first.
+
+    `pivot` names the axes of the rows and the columns of further tables.
+    """
     results, plan, mark = (
         Results(ranking, shows_sd),
         ranking.plan,
         search_tables.partial_mark(ranking),
     )
     panels = [results.panel(panel) for panel in plan.layout.panels]
-    main = results.ratios(), *panels, results.comparison(), results.tuning()
+    main = [results.ratios(), *panels, results.comparison()]
+    main += [*(along(results, axis) for axis in plan.grid), results.tuning()]
+    main += pivots(results, *pivot) if pivot else []
     tables = [
         *(replace(each, notes=each.notes + results.policy_notes()) for each in main),
         *results.example(),
@@ -41,11 +48,9 @@ def write_report(
         search_tables.importance(ranking, importances or {}),
         *(search_tables.counts(ranking), search_tables.problems(ranking)),
     ]
-    mixed = search_tables.version_notes(ranking)
-    flags = [name for name, on in {"partial": mark, "mixed_versions": mixed}.items() if on]
-    shown = [replace(x, title=x.title + mark, notes=x.notes + mixed) for x in tables if x.rows]
-    brief = "".join(f" ({name.replace('_', ' ')})" for name in flags)
-    drawn = pictures(ranking, results, [x for x in panels if x.rows], brief)
+    flags, keys = ["partial"] * bool(mark), ["sweep", *plan.axes]
+    shown = [replace(x, title=x.title + mark, keys=keys) for x in tables if x.rows]
+    drawn = pictures(ranking, results, [x for x in panels if x.rows], " (partial)" * bool(mark))
     files = {name: content for x in shown for name, content in table_files(x, flags).items()}
     files["runs.csv"] = as_csv(search_tables.every_run(ranking)).encode()
     files["report.html"] = _page(ranking, results, shown, drawn, mark).encode()

@@ -23,9 +23,9 @@ from gamrl_ray.report.statistics import (
     ratios,
     values_of,
 )
-from gamrl_ray.report.table import Table, Value
+from gamrl_ray.report.table import Table, Value, axis_columns, axis_values, in_words
+from gamrl_ray.results.cells import ALGORITHM, Cell
 from gamrl_ray.results.layout import Panel, Quantity, Ratio
-from gamrl_ray.results.plan import Cell
 from gamrl_ray.results.ranking import Ranking
 from gamrl_ray.results.records import Record
 from gamrl_ray.storage import Json, digest
@@ -35,14 +35,15 @@ class Results:
     def __init__(self, ranking: Ranking, shows_sd: bool = False) -> None:
         self.shows_sd = shows_sd
         self.plan, self.layout = ranking.plan, ranking.plan.layout
-        self.runs = {cell: ranking.evaluation_runs(cell) for cell in self.plan.budgets}
-        self.default_runs = {cell: ranking.default_runs(cell) for cell in self.plan.budgets}
-        priors = {
-            (cell.size, digest([self._setting(run, name) for name in self.plan.prior_settings]))
-            for cell, runs in self.runs.items()
-            for run in runs
-        }
-        self.priors_differ = len(priors) > len({size for size, _ in priors})
+        self.runs = {cell: ranking.evaluation_runs(cell) for cell in self.plan.cells}
+        self.default_runs = {cell: ranking.default_runs(cell) for cell in self.plan.cells}
+        # The rows of a table whose columns are the algorithms.
+        self.conditions = self.plan.combinations(ALGORITHM)
+        self.priors_differ = any(
+            len({self._prior_of(run) for cell in self.plan.cells_at(x) for run in self.runs[cell]})
+            > 1
+            for x in self.conditions
+        )
         seeds = self.plan.eval_seeds
         self.method = f"Means over {seeds} evaluation seeds, with 95% Student-t intervals."
         if shows_sd:
@@ -50,15 +51,16 @@ class Results:
         if seeds == 1:
             self.method = "One evaluation seed, so no intervals."
 
-    def _setting(self, run: Record, name: str) -> object:
-        space = self.plan.spaces.get(run.setting.algorithm)
-        return ((space.implied if space else {}) | run.setting.params).get(name)
+    def _prior_of(self, run: Record) -> str:
+        settings = self.plan.space(run.setting.cell).implied | run.setting.params
+        return digest([settings.get(name) for name in self.plan.prior_settings])
 
-    def values(self, size: int, algorithm: str | None, quantity: Quantity) -> Values:
+    def values(self, condition: Cell, algorithm: str | None, quantity: Quantity) -> Values:
         """With no algorithm, a quantity that all of them share."""
-        names = [algorithm] if algorithm else self.plan.algorithms
-        runs = (run for name in names for run in self.runs.get(Cell(size, name), []))
-        return values_of(runs, quantity)
+        place = condition.at({ALGORITHM: algorithm}) if algorithm else condition.without(ALGORITHM)
+        return values_of(
+            (x for cell in self.plan.cells_at(place) for x in self.runs[cell]), quantity
+        )
 
     def estimate(self, values: Values, bounds: Bounds = ANY) -> Estimate:
         return estimate(values, self.plan.variants, self.plan.eval_seeds, bounds, self.shows_sd)
@@ -89,24 +91,27 @@ class Results:
                 notes.append(f"{label}: {'all' if is_all else ', '.join(map(str, cells))}.")
         return notes
 
-    def _ratio(self, size: int, ratio: Ratio) -> Estimate:
+    def _ratio(self, condition: Cell, ratio: Ratio) -> Estimate:
         # A side with no algorithm is the other side's own, where algorithms have their own priors.
         own = (ratio.numerator[0] or ratio.denominator[0]) if self.priors_differ else None
         top, bottom = (
-            self.values(size, algorithm or own, Quantity(metric, metric))
+            self.values(condition, algorithm or own, Quantity(metric, metric))
             for algorithm, metric in (ratio.numerator, ratio.denominator)
         )
         bounds = ratio_bounds(ratio.numerator[1], ratio.denominator[1])
         return replace(
-            self.estimate(ratios(top, bottom), bounds), published=ratio.published.get(str(size))
+            self.estimate(ratios(top, bottom), bounds),
+            published=ratio.published.get(str(condition.size)),
         )
 
     def ratios(self) -> Table:
         layout = self.layout
-        columns = {"size": layout.size_label} | {each.name: each.label for each in layout.ratios}
+        columns = axis_columns(self.plan, ALGORITHM) | {
+            each.name: each.label for each in layout.ratios
+        }
         rows: list[list[Value]] = [
-            [size, *(self._ratio(size, ratio) for ratio in layout.ratios)]
-            for size in self.plan.sizes
+            [*axis_values(self.plan, x, ALGORITHM), *(self._ratio(x, y) for y in layout.ratios)]
+            for x in self.conditions
         ]
         notes = [f"{self.method} Ratios are taken seed by seed. A dash is undefined or not run."]
         has_ce = any(each.label.startswith("CE") for each in layout.ratios)
@@ -126,20 +131,22 @@ class Results:
                 for name in self.plan.algorithms
             }
         sources |= {name: (name, name, panel.metric) for name in self.plan.algorithms}
-        sizes = self.plan.sizes
-        by_size = [
+        by_condition = [
             {
-                name: self.estimate(self.values(size, owner, each), bounds_of(each))
+                name: self.estimate(self.values(condition, owner, each), bounds_of(each))
                 for name, (label, owner, metric) in sources.items()
                 if (each := Quantity(label, metric))
             }
-            for size in sizes
+            for condition in self.conditions
         ]
-        by_size = [self._with_best(row, panel.metric) for row in by_size]
-        shown = [name for name in sources if any(row[name].mean is not None for row in by_size)]
-        columns = {"size": self.layout.size_label} | {name: sources[name][0] for name in shown}
+        by_condition = [self._with_best(row, panel.metric) for row in by_condition]
+        shown = [
+            name for name in sources if any(row[name].mean is not None for row in by_condition)
+        ]
+        columns = axis_columns(self.plan, ALGORITHM) | {name: sources[name][0] for name in shown}
         rows: list[list[Value]] = [
-            [size, *(row[name] for name in shown)] for size, row in zip(sizes, by_size, strict=True)
+            [*axis_values(self.plan, condition, ALGORITHM), *(row[name] for name in shown)]
+            for condition, row in zip(self.conditions, by_condition, strict=True)
         ]
         terms = described(Quantity(panel.title, panel.metric), self.layout)
         return Table(panel.name, panel.title, columns, rows if shown else [], [self.method], terms)
@@ -152,13 +159,13 @@ class Results:
     def tuning(self) -> Table:
         """Each winner beside its default setting."""
         rows: list[list[Value]] = []
-        for cell in filter(self.default_runs.get, self.plan.budgets):
+        for cell in filter(self.default_runs.get, self.plan.cells):
             for each in self.quantities()[: self.layout.compared]:
                 default, tuned = (values_of(x[cell], each) for x in (self.default_runs, self.runs))
                 columns = [self.estimate(x, bounds_of(each)) for x in (default, tuned)]
                 columns.append(self.estimate(differences(tuned, default), difference_bounds(each)))
-                rows.append([cell.size, cell.algorithm, each.label, *columns])
-        names = {"size": self.layout.size_label, "algorithm": "algorithm", "quantity": "quantity"}
+                rows.append([*axis_values(self.plan, cell), each.label, *columns])
+        names = axis_columns(self.plan) | {"quantity": "quantity"}
         names |= {"default": "default", "tuned": "tuned", "tuned_less_default": "tuned − default"}
         note = (
             f"{self.method} The difference is taken seed by seed. Tuning has made a clear "
@@ -170,10 +177,14 @@ class Results:
     def differences(self) -> dict[tuple[Cell, Quantity], Estimate]:
         """From the baseline, with p-values that are corrected for how many of these there are."""
         baseline, pairs = self.layout.baseline, {}
-        for cell in self.plan.budgets if baseline in self.plan.algorithms else ():
-            for each in self.quantities()[: self.layout.compared] * (cell.algorithm != baseline):
-                own, rival = (self.values(cell.size, x, each) for x in (cell.algorithm, baseline))
-                pairs[cell, each] = differences(own, rival)
+        for cell in self.plan.cells:
+            rivals = self.plan.cells_at(cell.at({ALGORITHM: baseline}))
+            # A cell that lacks one of the baseline's axes has no one rival.
+            if cell.algorithm != baseline and len(rivals) == 1:
+                for each in self.quantities()[: self.layout.compared]:
+                    pairs[cell, each] = differences(
+                        *(values_of(self.runs[x], each) for x in (cell, *rivals))
+                    )
         found = {key: self.estimate(x, difference_bounds(key[1])) for key, x in pairs.items()}
         return paired_tests(pairs, found, self.plan.variants)
 
@@ -190,8 +201,8 @@ class Results:
         best = (min if better == "lower" else max)(means.values())
         return {name: replace(x, is_best=means.get(name) == best) for name, x in estimates.items()}
 
-    def by_algorithm(self, size: int, quantity: Quantity) -> dict[str, Estimate]:
-        values = {name: self.values(size, name, quantity) for name in self.plan.algorithms}
+    def by_algorithm(self, condition: Cell, quantity: Quantity) -> dict[str, Estimate]:
+        values = {name: self.values(condition, name, quantity) for name in self.plan.algorithms}
         estimates = {name: self.estimate(x, bounds_of(quantity)) for name, x in values.items()}
         return self._with_best(estimates, quantity.metric)
 
@@ -199,18 +210,19 @@ class Results:
         """Each algorithm at its winning setting, and its paired difference from the baseline."""
         plan, baseline = self.plan, self.layout.baseline
         quantities = self.quantities()
-        columns = {"size": self.layout.size_label, "algorithm": "algorithm"}
+        columns = axis_columns(plan)
         columns |= {column_name(each): each.label for each in quantities}
         compared = quantities[: self.layout.compared] if self.differences else []
         columns |= {f"{column_name(each)}_less_{baseline}": f"Δ {each.label}" for each in compared}
-        found = {(x, y): self.by_algorithm(x, y) for x in plan.sizes for y in quantities}
+        found = {(x, y): self.by_algorithm(x, y) for x in self.conditions for y in quantities}
+        first = {x: next(y for y in self.conditions if x.agrees_with(y)) for x in plan.cells}
         rows: list[list[Value]] = [
             [
-                *(cell.size, cell.algorithm),
-                *(found[cell.size, each][cell.algorithm] for each in quantities),
+                *axis_values(plan, cell),
+                *(found[first[cell], each][cell.algorithm] for each in quantities),
                 *(self.differences.get((cell, each), Estimate(None)) for each in compared),
             ]
-            for cell in plan.budgets
+            for cell in plan.cells
         ]
         budgets = " to ".join(map(str, sorted({f(plan.budgets.values()) for f in (min, max)})))
         note = f"{self.method} Each cell had {budgets} trial(s)."
@@ -228,15 +240,13 @@ class Results:
             return []
         run = min(runs, key=lambda x: (x.setting.size, x.setting.algorithm != self.layout.baseline))
         setting = run.setting
-        note = (
-            f"{setting.algorithm}, {self.layout.size_label} = {setting.size}, seed {setting.seed}."
-        )
+        note = f"{setting.algorithm}, {in_words(self.plan, setting.cell)}, seed {setting.seed}."
         return [_example_table(each, number, [note]) for number, each in enumerate(run.exhibits, 1)]
 
 
-def _example_table(exhibit: Json, number: int, notes: list[str]) -> Table:
-    columns = {str(name): str(name) for name in exhibit["columns"]}
-    return Table(f"example_{number}", str(exhibit["title"]), columns, exhibit["rows"], notes)
+def _example_table(stored: Json, number: int, notes: list[str]) -> Table:
+    columns = {str(name): str(name) for name in stored["columns"]}
+    return Table(f"example_{number}", str(stored["title"]), columns, stored["rows"], notes)
 
 
 def column_name(quantity: Quantity) -> str:

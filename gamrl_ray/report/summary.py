@@ -5,8 +5,8 @@ from collections import Counter
 from gamrl_ray.report.glossary import meaning_of
 from gamrl_ray.report.result_tables import Results
 from gamrl_ray.report.statistics import SIGNIFICANCE
-from gamrl_ray.report.table import number, parts
-from gamrl_ray.results.plan import Cell
+from gamrl_ray.report.table import in_words, number, parts
+from gamrl_ray.results.cells import Cell
 from gamrl_ray.results.ranking import Ranking
 
 
@@ -17,11 +17,12 @@ def _listed(names: list[str]) -> str:
 def what_was_run(ranking: Ranking) -> str:
     plan, statuses = ranking.plan, Counter(run.status for run in ranking.runs())
     sizes = _listed([f"{size:,}" for size in plan.sizes])
-    trials = sum(len(ranking.finished(cell)) for cell in plan.budgets)
+    axes = "".join(f", {name} = {_listed([*map(str, x)])}" for name, x in plan.grid.items())
+    trials = sum(len(ranking.finished(cell)) for cell in plan.cells)
     text = (
         f"This sweep trains {_listed(plan.algorithms)} on the {plan.task} task, at "
-        f"{plan.layout.size_label} = {sizes}. It tried {trials:,} settings in all, and chose each "
-        f"algorithm's for each size by {plan.layout.objective.label} on {plan.tuning_seeds} tuning "
+        f"{plan.layout.size_label} = {sizes}{axes}. It tried {trials:,} settings in all, and "
+        f"chose each cell's by {plan.layout.objective.label} on {plan.tuning_seeds} tuning "
         f"seed(s). The results are those winners' on {plan.eval_seeds} other seed(s)."
     )
     if lost := [f"{statuses[x]} {x}" for x in ("diverged", "failed") if statuses[x]]:
@@ -34,8 +35,8 @@ def what_was_found(results: Results) -> list[str]:
         return ["No evaluation run has ended well yet."]
     main, plan, layout = quantities[0], results.plan, results.layout
     better, sentences = meaning_of(main.metric, layout).better, []
-    for size in dict.fromkeys([plan.sizes[0], plan.sizes[-1]]):
-        estimates = results.by_algorithm(size, main)
+    for condition in dict.fromkeys([results.conditions[0], results.conditions[-1]]):
+        estimates = results.by_algorithm(condition, main)
         means = {name: x.mean for name, x in estimates.items() if x.mean is not None}
         ranked = sorted(means, key=means.__getitem__, reverse=better == "higher")
         shown = ranked if len(ranked) <= 3 else [*ranked[:2], ranked[-1]]
@@ -43,7 +44,7 @@ def what_was_found(results: Results) -> list[str]:
         if figures:
             order = f" ({better} is better)" if better else ""
             some = "" if shown == ranked else ", the first two and the last"
-            where = f"At {layout.size_label} = {size:,}"
+            where = f"At {in_words(plan, condition)}"
             sentences.append(f"{where}, {main.label}{order} is {_listed(figures)}{some}.")
     unmoved = [
         str(cell)
@@ -64,8 +65,8 @@ def _clear_differences(results: Results) -> list[str]:
         if found.is_clear and found.mean is not None:
             clear.setdefault(cell, []).append(f"Δ {quantity.label} = {number(found.mean)}")
     test = f"Holm's correction for {len(tested)} comparison(s) at the {SIGNIFICANCE:.0%} level"
-    baseline, label = results.layout.baseline, results.layout.size_label
+    baseline, plan = results.layout.baseline, results.plan
     if not clear:
         return [f"No difference from {baseline} survives {test}."]
-    named = [f"{x.algorithm} at {label} = {x.size:,} ({', '.join(y)})" for x, y in clear.items()]
+    named = [f"{x.algorithm} at {in_words(plan, x)} ({', '.join(y)})" for x, y in clear.items()]
     return [f"These differences from {baseline} survive {test}: {_listed(named)}."]

@@ -1,8 +1,11 @@
 """A table as values, before it takes any format."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 
 from gamrl_ray.report.statistics import Estimate
+from gamrl_ray.results.cells import ALGORITHM, SIZE, Cell
+from gamrl_ray.results.plan import Plan
 
 Value = str | int | float | Estimate | None
 DASH = "–"
@@ -17,6 +20,8 @@ class Table:
     rows: list[list[Value]]
     notes: list[str] = field(default_factory=list)
     definitions: list[str] = field(default_factory=list)
+    # The columns that each part repeats, where a table is too wide for a page.
+    keys: Collection[str] = ("sweep", SIZE, ALGORITHM)
 
     def for_reading(self) -> "Table":
         """Without the columns of estimates that have no value at all. A CSV file keeps them."""
@@ -27,6 +32,23 @@ class Table:
         ]
         columns = dict(list(self.columns.items())[n] for n in kept)
         return replace(self, columns=columns, rows=[[row[n] for n in kept] for row in self.rows])
+
+
+def axis_columns(plan: Plan, *without: str) -> dict[str, str]:
+    """The columns that say which cell a row is of."""
+    return {x: plan.layout.size_label if x == SIZE else x for x in plan.axes if x not in without}
+
+
+def axis_values(plan: Plan, cell: Cell, *without: str) -> list[Value]:
+    """An option's value is shown as it was given, and not rounded as a figure is."""
+    values = {x: cell.get(x) for x in plan.axes if x not in without}
+    return [x if name == SIZE or x is None else str(x) for name, x in values.items()]
+
+
+def in_words(plan: Plan, cell: Cell) -> str:
+    """As in |D| = 500, policy = copy. It leaves the algorithm out."""
+    size = [f"{plan.layout.size_label} = {cell.size:,}"] if SIZE in cell else []
+    return ", ".join([*size, *(f"{axis} = {value}" for axis, value in cell.options.items())])
 
 
 def printable(text: str) -> str:

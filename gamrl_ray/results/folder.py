@@ -41,7 +41,9 @@ class SweepFolder:
 
     def read_plan(self) -> Plan:
         require(self.plan_path.is_file(), f"{self.path} holds no sweep")
-        return Plan.from_json(read_json(self.plan_path), self.plan_path)
+        return Plan.from_json(
+            read_json(self.plan_path), self.plan_path, self.records(lambda _: None)
+        )
 
     def write_plan(self, plan: Plan) -> None:
         write_json(self.plan_path, plan.to_json())

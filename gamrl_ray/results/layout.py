@@ -3,7 +3,7 @@
 A sweep stores its layout, so that tables need neither the task nor its data.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class Layout:
     size_label: str
     ratios: list[Ratio]
     panels: list[Panel]
-    # The columns of the table that compares algorithms.
+    # The columns of the table that compares algorithms, under the name of that table's file.
     league: list[Quantity]
     # The algorithm that its paired differences are taken from.
     baseline: str
@@ -61,8 +61,25 @@ class Layout:
     curves: list[Quantity]
     # A curve to draw against another, such as KL against energy evaluations.
     efficiency: tuple[Quantity, Quantity] | None = None
-    # A counter whose rises are marked on training curves.
+    # A counter whose increases are marked on training curves.
     events: Quantity | None = None
     notes: list[str] = field(default_factory=list)
     # How many of the comparison's first columns get a paired difference.
     compared: int = 2
+
+    def joined(self, other: "Layout") -> "Layout":
+        """With the other's tables and columns too. Published values stay only if both have them."""
+        panels = list(self.panels)
+        for panel in other.panels:
+            if panel.metric not in [each.metric for each in panels]:
+                is_taken = panel.name in [each.name for each in panels]
+                panels.append(
+                    replace(panel, name=f"{panel.name}_{len(panels)}") if is_taken else panel
+                )
+        return replace(
+            self,
+            ratios=[x if x in other.ratios else replace(x, published={}) for x in self.ratios],
+            panels=panels,
+            league=list(dict.fromkeys([*self.league, *other.league])),
+            notes=[note for note in self.notes if note in other.notes],
+        )

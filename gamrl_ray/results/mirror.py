@@ -176,7 +176,16 @@ def _is_later(plan: Plan, than: Plan) -> bool:
 
 def _is_same_sweep(own: Plan, mirrored: Plan) -> bool:
     """A head that began during an outage has the same sweep under another name."""
-    shared = "task_id", "search", "fix", "sampler", "search_seed", "search_batch", "tuning_seeds"
+    shared = (
+        "task_id",
+        "grid",
+        "search",
+        "fix",
+        "sampler",
+        "search_seed",
+        "search_batch",
+        "tuning_seeds",
+    )
     return own.name == mirrored.name or (
         all(getattr(own, name) == getattr(mirrored, name) for name in shared)
         and all(own.budgets.get(cell, 0) >= n for cell, n in mirrored.budgets.items())

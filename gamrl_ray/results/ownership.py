@@ -8,6 +8,7 @@ from pathlib import Path
 import filelock
 
 from gamrl_ray.errors import UserError, require
+from gamrl_ray.migrations import holds_unlisted_tables
 from gamrl_ray.storage import file_name, read_json, validated, write_atomically, write_json
 
 LOCK, MANIFEST = ".lock", ".manifest.json"
@@ -60,12 +61,11 @@ def replace_files(
 ) -> None:
     """Write one command's files, and delete those that it wrote before and no longer has.
 
-    Formats 1 and 2 have no manifest. In a folder of their tables, the names in `files` and
-    `optional` are ours.
+    `optional` has the other names that the command may have written, for want of a manifest.
     """
     files = {file_name(name): content for name, content in files.items()}
     manifest = _manifest(folder)
-    if group not in manifest and _has_unlisted_tables(folder):
+    if group not in manifest and holds_unlisted_tables(folder, listed_files(folder)):
         manifest[group] = [*files, *optional]
     before = manifest.get(group, [])
     refuse_foreign(folder / name for name in files if name not in before)
@@ -77,10 +77,3 @@ def replace_files(
         if path.name in before and path.name not in files:
             path.unlink()
     write_json(folder / MANIFEST, manifest | {group: sorted(files)})
-
-
-def _has_unlisted_tables(folder: Path) -> bool:
-    """A report always has `counts`, and a comparison `sweeps`."""
-    paths = {folder / "counts.tex", folder / "sweeps.tex"} - set(listed_files(folder))
-    openings = (path.read_bytes()[:200] for path in paths if path.is_file())
-    return any(x.startswith(b"% Needs \\usepackage{booktabs") for x in openings)

@@ -2,13 +2,15 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import product
 from statistics import fmean
+from typing import Any
 
-from gamrl_ray.errors import require
-from gamrl_ray.results.plan import Cell, Plan
+from gamrl_ray.errors import UserError, require
+from gamrl_ray.results.cells import Cell
+from gamrl_ray.results.plan import Plan
 from gamrl_ray.results.records import Record, Setting
 from gamrl_ray.results.space import SearchSpace
 from gamrl_ray.storage import Json, digest
@@ -33,7 +35,7 @@ class _Attempt:
 
 
 def _evaluation_key(setting: Setting) -> str:
-    return digest([setting.size, setting.algorithm, setting.seed, setting.variant, setting.params])
+    return digest([str(setting.cell), setting.seed, setting.variant, setting.params])
 
 
 class Ranking:
@@ -41,7 +43,7 @@ class Ranking:
         self.plan = plan
         # Multiplying by this turns the objective into a loss.
         self.sign = 1 if plan.layout.minimise else -1
-        # One number can have had several settings: under other spaces, or in a retry of format 1.
+        # One number can have had several settings: if the search space has changed.
         self._attempts: dict[tuple[Cell, int], dict[str, _Attempt]] = defaultdict(dict)
         self._search: dict[tuple[Cell, int], _Attempt] = {}
         self._places: dict[tuple[Cell, str], tuple[Cell, int]] = {}
@@ -51,18 +53,20 @@ class Ranking:
 
     def add(self, record: Record) -> None:
         """Runs of other code, and trials outside the search space, are left out."""
-        setting, space = record.setting, self.plan.spaces.get(record.setting.algorithm)
-        if setting.code != self.plan.code(setting.algorithm):
+        setting = record.setting
+        if setting.cell not in self.plan.budgets:
+            return
+        if setting.code != (space := self.plan.space(setting.cell)).fingerprint:
             return
         if setting.proposal is None:
             self._evaluations[_evaluation_key(setting)] = record
-        elif space is None or space.holds(setting.params):
-            place = Cell(setting.size, setting.algorithm), setting.proposal
+        elif space.holds(setting.params):
+            place = setting.cell, setting.proposal
             attempts = self._attempts[place]
             attempt = attempts.setdefault(digest(setting.params), _Attempt(setting.params))
             attempt.runs[setting.seed, setting.variant] = record
             self._search[place] = max(attempts.values(), key=_Attempt.rank)
-            if space and self.plan.sampler == "grid":
+            if self.plan.sampler == "grid":
                 point = place[0], digest(space.searched(setting.params))
                 if self._places.setdefault(point, place) != place or len(attempts) > 1:
                     self._drop_repeats(place[0], space)
@@ -87,7 +91,7 @@ class Ranking:
     def record_of(self, setting: Setting) -> Record | None:
         if setting.proposal is None:
             return self._evaluations.get(_evaluation_key(setting))
-        attempt = self._search.get((Cell(setting.size, setting.algorithm), setting.proposal))
+        attempt = self._search.get((setting.cell, setting.proposal))
         return attempt.runs.get((setting.seed, setting.variant)) if attempt else None
 
     def _recorded(self, settings: list[Setting]) -> list[Record]:
@@ -155,17 +159,31 @@ class Ranking:
         best = min(losses, key=losses.__getitem__)
         return Winner(best, runs[best][0].setting.params, self.sign * losses[best])
 
-    def best_cell(self, size: int | None, algorithm: str | None) -> tuple[Cell, Winner]:
-        """By default at the largest size, and there the algorithm that the search scored best."""
+    def best_cells(self, values: Mapping[str, Any]) -> list[tuple[Cell, Winner]]:
+        """The winners with these values on their axes, which may be given as text.
+
+        The first is at the largest size and at each added axis's first value, and there the
+        algorithm that the search scored best. Scores need not compare along any other axis.
+        """
+        asked = {axis: str(value) for axis, value in values.items() if value is not None}
+        for axis in asked.keys() - self.plan.axes.keys():
+            raise UserError(f"the sweep has no axis {axis!r}, but {', '.join(self.plan.axes)}")
         found = [
             (cell, winner)
-            for cell in self.plan.budgets
-            if size in (None, cell.size) and algorithm in (None, cell.algorithm)
+            for cell in self.plan.cells
+            if all(
+                asked.get(axis, str(own)).lower() == str(own).lower() for axis, own in cell.items()
+            )
             if (winner := self.winner(cell))
         ]
         cells = ", ".join(map(str, self.plan.budgets))
         require(found, f"the sweep has no such winner; its cells are {cells}")
-        return min(found, key=lambda each: (-each[0].size, self.sign * each[1].score))
+
+        def rank(cell: Cell, winner: Winner) -> tuple[object, ...]:
+            places = (x.index(cell.get(axis, x[0])) for axis, x in self.plan.grid.items())
+            return -cell.size, *places, self.sign * winner.score
+
+        return sorted(found, key=lambda each: rank(*each))
 
     def winner_settings(self, cell: Cell) -> list[Setting]:
         """A former winner's runs stay on disk, and count for nothing."""
@@ -173,10 +191,9 @@ class Ranking:
         return self.plan.settings(cell, winner.params, None) if winner else []
 
     def default_settings(self, cell: Cell) -> list[Setting]:
-        space = self.plan.spaces.get(cell.algorithm)
-        if not (self.plan.eval_default and space):
+        if not self.plan.eval_default:
             return []
-        winner = self.winner(cell)
+        space, winner = self.plan.space(cell), self.winner(cell)
         is_winner = winner and space.implied | winner.params == space.implied | space.defaults
         return self.plan.settings(
             cell, winner.params if winner and is_winner else space.defaults, None
@@ -209,5 +226,5 @@ class Ranking:
 
     def planned_runs(self) -> int:
         """Finalists count from when they are known."""
-        extra = (each for cell in self.plan.budgets for each in self._extra_settings(cell).values())
+        extra = (each for cell in self.plan.cells for each in self._extra_settings(cell).values())
         return self.plan.runs + sum(map(len, extra))

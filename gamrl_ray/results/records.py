@@ -5,11 +5,12 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+from gamrl_ray.results.cells import ALGORITHM, SIZE, Cell
 from gamrl_ray.storage import Json, digest, read_json, validated, write_json
 
 # Raise this when a change to the code alters results, and list the change in docs/formats.md.
 RESULTS_VERSION = 3
-# The first entry of every id's hash. It never changes, so stored runs keep their ids.
+# The first entry of every id's hash. Stored runs rely on it.
 ID_SCHEME = 1
 Phase = Literal["search", "eval"]
 Status = Literal["ok", "pruned", "diverged", "failed"]
@@ -29,10 +30,9 @@ class Replicate:
     # Settings that change the prior, where they are not the task's own.
     prior: tuple[tuple[str, Any], ...] = ()
 
-    def key(self, task_id: str) -> str:
-        return digest(
-            [ID_SCHEME, task_id, self.size, self.seed, self.variant, self.phase, *self.prior]
-        )
+    def key(self, preparation_id: str) -> str:
+        own = self.size, self.seed, self.variant, self.phase, *self.prior
+        return digest([ID_SCHEME, preparation_id, *own])
 
 
 @dataclass(frozen=True)
@@ -48,8 +48,15 @@ class Setting:
     # A fingerprint of the user's algorithm, network or task, if the run has any.
     code: str | None = None
 
+    # Its cell's values on the axes that --grid added.
+    axes: Json = field(default_factory=dict)
+
     def to_json(self) -> Json:
-        return {k: v for k, v in asdict(self).items() if k != "code" or v is not None}
+        return {k: v for k, v in asdict(self).items() if v or k not in ("code", "axes")}
+
+    @property
+    def cell(self) -> Cell:
+        return Cell({SIZE: self.size, ALGORITHM: self.algorithm} | self.axes)
 
     @property
     def replicate(self) -> Replicate:
@@ -67,21 +74,22 @@ class Record:
     seconds: float = 0.0
     metrics: Values = field(default_factory=dict)
     curve: list[Values] = field(default_factory=list)
-    # Small tables that illustrate the run, each with a title, columns and rows.
+    # The stored name of its `example_table`s.
     exhibits: list[Json] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     error: str | None = None
     provenance: Json = field(default_factory=dict)
     results_version: int = RESULTS_VERSION
 
+    # False where the algorithm maximises a reward, so that its policy is no proposal for p.
+    aims_at_target: bool = False
+
     def to_json(self) -> Json:
-        """A record of the first version keeps the keys that it had, and so W&B's stamp of it."""
-        kept = {k: v for k, v in vars(self).items() if (k, v) != ("results_version", 1)}
-        return kept | {"setting": self.setting.to_json()}
+        return vars(self) | {"setting": self.setting.to_json()}
 
     @classmethod
     def from_json(cls, stored: Json, source: object) -> "Record":
-        return validated(cls, {"results_version": 1} | stored, source)
+        return validated(cls, stored, source)
 
     def to_result(self) -> Json:
         """For result.json: the record, with its metrics and main settings at the top level too."""
@@ -98,13 +106,6 @@ class Record:
         return cls.from_json(read_json(path), path)
 
     @property
-    def aims_at_target(self) -> bool:
-        """Such a run returns its best policy, and says which. In format 1 none did."""
-        if self.results_version == 1:
-            return self.setting.algorithm != "reinforce"
-        return "best_step" in self.metrics
-
-    @property
     def reason(self) -> str:
         """The last line of the error."""
         return (self.error or "").strip().rpartition("\n")[2]
@@ -113,3 +114,10 @@ class Record:
 def finite(values: Point) -> Values:
     """JSON has no infinity, and no table should."""
     return {name: value if math.isfinite(value) else None for name, value in values.items()}
+
+
+def example_table(
+    title: str, columns: list[str], rows: list[list[Any]], is_shareable: bool = False
+) -> Json:
+    """Only a table that can hold nothing of the user's data is shareable, and goes to W&B."""
+    return {"title": title, "columns": columns, "rows": rows, "is_shareable": is_shareable}

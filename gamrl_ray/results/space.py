@@ -1,9 +1,9 @@
-"""One algorithm's search space, as a plan stores it."""
+"""What a plan stores for the cells that differ only in size: their search space, and their ids."""
 
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 
 from gamrl_ray.options import Choice, Conditions, Space
-from gamrl_ray.storage import Json
+from gamrl_ray.storage import Json, digest
 
 
 @dataclass(frozen=True)
@@ -16,14 +16,22 @@ class SearchSpace:
     # The dimensions that the user gave. The others admit their default, even outside their range.
     bounded: list[str] = field(default_factory=list)
     unused_when: Conditions = field(default_factory=dict)
-    # Of the user's code: now, and when a sweep of format 1 was first carried on.
+    # Of the user's code, if the runs have any.
     fingerprint: str | None = None
-    format_1_fingerprint: str | None = None
+    # What the first trial sets: the nearest to the defaults that the user's ranges allow.
+    nearest: Json = field(default_factory=dict)
+    # The task's settings that change the prior, and the id of all else that a preparation needs.
+    prior_settings: list[str] = field(default_factory=list)
+    preparation_id: str = ""
+    # The task's id and options, where an axis makes them differ from the plan's.
+    task_id: str | None = None
+    options: Json | None = None
 
-    @property
-    def code(self) -> str | None:
-        """What a run's setting holds. Those of format 1 hold none."""
-        return None if self.fingerprint == self.format_1_fingerprint else self.fingerprint
+    def is_same_as(self, other: "SearchSpace") -> bool:
+        """For the search. JSON has no tuples, so they are compared as JSON."""
+        names = "dimensions", "defaults", "implied", "bounded", "unused_when"
+        own, others = (digest([asdict(x)[name] for name in names]) for x in (self, other))
+        return own == others
 
     def choices(self) -> list[Json]:
         """The defaults, and then each value of each choice."""

@@ -10,6 +10,7 @@ from gamrl_ray.results.folder import SweepFolder
 from gamrl_ray.results.model_files import ModelFiles
 from gamrl_ray.results.ownership import LOCK, locked, refuse_foreign
 from gamrl_ray.results.records import Record, Setting
+from gamrl_ray.runs.experiment import Experiment
 from gamrl_ray.storage import Bundle, is_ours, read_json, write_json
 from gamrl_ray.tasks.base import Task
 from gamrl_ray.user_code.importing import remember_folder
@@ -25,13 +26,13 @@ class RunFolder:
         self.model = ModelFiles(self.path / "model.safetensors", self.path / "private.safetensors")
 
     @contextmanager
-    def claimed(self, task: Task, setting: Setting) -> Iterator[None]:
+    def claimed(self, experiment: Experiment, setting: Setting) -> Iterator[None]:
         """Finds out before training, not after, that the result cannot be kept."""
         existing = next(x for x in (self.path, *self.path.absolute().parents) if x.exists())
         require(existing.is_dir(), f"--out {self.path}: {existing} is a file, not a folder")
-        self._check_is_free(task, setting)
+        self._check_is_free(experiment, setting)
         with locked(self.path, "training"):
-            self._check_is_free(task, setting)  # another run may have ended meanwhile
+            self._check_is_free(experiment, setting)  # another run may have ended meanwhile
             if not self.result_path.exists():
                 remember_folder(self.path)
             try:
@@ -43,7 +44,7 @@ class RunFolder:
                         (self.path / LOCK).unlink()
                         self.path.rmdir()
 
-    def _check_is_free(self, task: Task, setting: Setting) -> None:
+    def _check_is_free(self, experiment: Experiment, setting: Setting) -> None:
         is_sweep = SweepFolder(self.path).plan_path.exists()
         require(not is_sweep, f"{self.path} holds a sweep: choose another --out")
         files = self.result_path, self.model.shared, self.model.private
@@ -52,10 +53,13 @@ class RunFolder:
         if self.result_path.exists():
             stored = read_json(self.result_path)
             refuse_foreign([] if "run_id" in stored else [self.result_path])
+            record = Record.from_json(stored, self.result_path)
             # A run may be repeated with edited code, as when one works on a loss.
-            same = replace(setting, code=(stored.get("setting") or {}).get("code"))
+            is_same = replace(setting, code=record.setting.code) == record.setting
+            is_same &= stored.get("task") == experiment.task.name
             require(
-                stored["run_id"] == same.run_id(task.id) or stored.get("status") != "ok",
+                (is_same and not experiment.changes_from(stored["options"]))
+                or record.status != "ok",
                 f"{self.path} holds a run with other settings: choose another --out",
             )
 

@@ -1,126 +1,150 @@
-"""What sampling and scoring need of a stored model, for each kind of prior."""
+"""A stored run's prior, policy and target. Only how a model is restored depends on its kind."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
-from typing import Protocol
 
 import torch
 
 from gamrl_ray.checkpoints import tensors_in
+from gamrl_ray.energy.target import Target, Term
 from gamrl_ray.errors import require
 from gamrl_ray.evaluation import stored
-from gamrl_ray.evaluation.description import described, stored_vocabulary
+from gamrl_ray.evaluation.description import stored_vocabulary
 from gamrl_ray.evaluation.metrics import SAMPLES
-from gamrl_ray.features import text
-from gamrl_ray.features.specs import Feature, parse_feature
+from gamrl_ray.features.feature import Feature
+from gamrl_ray.features.specs import names_a_function, parse_feature
 from gamrl_ray.inference.enumeration import listing
-from gamrl_ray.inference.pool import LogEnergy
+from gamrl_ray.inference.pool import LogEnergy, Pool
 from gamrl_ray.inference.quasi_rejection import Pilot
 from gamrl_ray.inference.reference import VALIDATION_SIZE, Reference
-from gamrl_ray.models.networks import register_network, stored_kind
-from gamrl_ray.models.policy import Policy
+from gamrl_ray.models.model import Model
+from gamrl_ray.models.networks import register_network, restore_network
 from gamrl_ray.models.pretrained.causal import load_within_memory
 from gamrl_ray.models.pretrained.snapshots import Access, Snapshot
-from gamrl_ray.models.twisted import restore_policy
+from gamrl_ray.models.twists.stored import restore_policy
 from gamrl_ray.sequences.batch import Batch
+from gamrl_ray.sequences.vocabulary import Codec
 from gamrl_ray.storage import Bundle
-from gamrl_ray.tasks.lm.stored import Steered, description_of
+from gamrl_ray.tasks.lm.stored import StoredLm, description_of
 
 # Imports the code that a name gives, if the rule allows it. True the first time.
 Admit = Callable[[str], bool]
-
-
 # A pilot lists a space of up to this many sequences, and is then exact.
 MOST_LISTED = 20_000
+CHANGED = "the energy or a feature has changed since this run was trained"
 
 
-class Codec(Protocol):
-    def decode(self, batch: Batch) -> list[str]: ...
-
-    def tokens_of(self, text: str) -> list[int]: ...
-
-    def __len__(self) -> int: ...
-
-
-class Sequences:
-    """Of the networks that are trained from scratch."""
-
-    # Samples at a time.
-    chunk = 20_000
-    # What a token's id adds to it, and the ids that end a sequence.
-    offset, ends = 1, (0,)
+class StoredModels(ABC):
+    codec: Codec
+    max_length: int
+    # How many samples are drawn at a time.
+    chunk: int
+    # What a token's printed id adds to it, and the printed ids that end a sequence.
+    offset: int
+    ends: tuple[int, ...]
+    # For choosing a threshold: every sequence that p may give, if they are few, or else a number
+    # of the policy's samples, unless the run has stored its own.
+    support: Batch | None = None
+    pilot_draws: int
+    pilot: Pilot | None = None
 
     def __init__(self, bundle: Bundle, device: torch.device, admit: Admit) -> None:
         self.bundle, self.device, self.admit = bundle, device, admit
-        self.codec: Codec = stored_vocabulary(bundle)
-        # A twist has no length cap of its own, but its prior's.
-        network = "policy_prior" if "policy_prior" in bundle.info else "policy"
-        self.max_length: int = bundle.info[network]["max_length"]
+        # The moments that the user asked for.
+        self.targets: dict[str, float] = bundle.info["energy"].get("targets", {})
 
-    def network(self, name: str) -> Policy:
-        info = self.bundle.info
-        require(name in info, "this run's prior is an object of yours, which is not stored")
-        for kind in (stored_kind(self.bundle, x) for x in (name, f"{name}_prior") if x in info):
-            if ":" in kind and self.admit(kind):
-                register_network(kind)
-        return restore_policy(self.bundle, name, self.device)
+    @abstractmethod
+    def model(self, name: str) -> Model:
+        """The "prior" or the "policy"."""
 
-    @property
-    def targets(self) -> dict[str, float]:
-        """The moments that the user asked for."""
-        energy = described(self.bundle)["energy"]
-        return energy.get("targets", {}) if energy["kind"] == "gam" else {}
+    @abstractmethod
+    def reference(self, target: Target, generator: torch.Generator) -> Reference:
+        """A sample that covers p whatever the policy does."""
 
-    def energy(self, function: LogEnergy | None) -> LogEnergy:
-        for name in stored.named_code(self.bundle):
-            self.admit(name)
-        return stored.restore_energy(self.bundle, self.device, function)
+    @abstractmethod
+    def parse(self, spec: str) -> Feature: ...
 
-    def requirements(self) -> dict[str, Feature]:
-        energy = described(self.bundle)["energy"]
-        return self._parsed({x: x for x in energy["required"]} if energy["kind"] == "gam" else {})
-
-    def weighted_features(self) -> dict[str, Feature]:
-        energy = described(self.bundle)["energy"]
-        return self._parsed(energy["features"] if energy["kind"] == "gam" else {})
-
-    def _parsed(self, specs: dict[str, str]) -> dict[str, Feature]:
-        for name in set(specs.values()) & set(stored.named_code(self.bundle)):
-            self.admit(name)
-        return {k: parse_feature(spec, stored_vocabulary(self.bundle)) for k, spec in specs.items()}
+    @abstractmethod
+    def check_unchanged(self, target: Target) -> None:
+        """Against stored samples, since the user may have edited a function."""
 
     @cached_property
-    def support(self) -> Batch | None:
-        """Every sequence that p may give, if they are few."""
-        if described(self.bundle)["energy"]["kind"] == "table":
-            return stored.restore_batch(self.bundle, "table", self.device)
-        every = listing(len(self.codec), self.max_length, most=MOST_LISTED)
-        return every().to(self.device) if every else None
+    def terms(self) -> tuple[Term, ...]:
+        def parse(spec: str) -> Feature:
+            if names_a_function(spec):
+                self.admit(spec)
+            return self.parse(spec)
 
-    def pilot(self) -> Pilot | None:
-        """None is stored, since these networks are quick to sample."""
-        return None
+        return stored.restore_terms(self.bundle, parse)
 
-    @property
-    def pilot_draws(self) -> int:
-        """Fewer for long sequences or a slow feature, where the run kept fewer too."""
-        kept = len(self.bundle.arrays.get("reference/log_energy", range(SAMPLES)))
-        return min(max(kept, 500), SAMPLES)
+    def target(self, function: LogEnergy | None) -> Target:
+        """`function` is the user's own energy, which no file holds."""
+        kind = self.bundle.info["energy"]["kind"]
+        require(
+            function is None or kind == "function",
+            "this run stores its own energy, so it takes no other",
+        )
+        if kind == "gam":
+            target = Target(self.model("prior"), self.terms)
+        else:
+            energy = stored.restore_given_energy(self.bundle, self.device, function)
+            target = Target(self.model("policy"), energy=energy)
+        self.check_unchanged(target)
+        return target
 
-    def reference(self, energy: LogEnergy, generator: torch.Generator) -> Reference:
+
+class StoredNetworks(StoredModels):
+    """Those that were trained from scratch."""
+
+    chunk, offset, ends = 20_000, 1, (0,)
+
+    def __init__(self, bundle: Bundle, device: torch.device, admit: Admit) -> None:
+        super().__init__(bundle, device, admit)
+        self.codec = stored_vocabulary(bundle)
+        # A twist has no length cap of its own, but its prior's.
+        network = "policy_prior" if "policy_prior" in bundle.info else "policy"
+        self.max_length = bundle.info[network]["max_length"]
+        # Fewer for long sequences or a slow feature, where the run kept fewer too.
+        kept = len(bundle.arrays.get("reference/log_energy", range(SAMPLES)))
+        self.pilot_draws = min(max(kept, 500), SAMPLES)
+        if bundle.group("table"):
+            self.support = stored.restore_batch(bundle, "table", device)
+        elif every := listing(len(self.codec), self.max_length, most=MOST_LISTED):
+            self.support = every().to(device)
+
+    def model(self, name: str) -> Model:
+        info = self.bundle.info
+        require(name in info, "this run's prior is an object of yours, which is not stored")
+        for kind in (info[x]["kind"] for x in (name, f"{name}_prior") if x in info):
+            if ":" in kind and self.admit(kind):
+                register_network(kind)
+        if name == "policy":
+            return restore_policy(self.bundle, self.device)
+        return restore_network(self.bundle, name, self.device)
+
+    def reference(self, target: Target, generator: torch.Generator) -> Reference:
         if "reference" in self.bundle.info:
             whole = stored.restore_reference(self.bundle, self.device)
             return whole.thinned_to(SAMPLES, generator)
-        prior, sizes = self.network("prior"), (VALIDATION_SIZE, 20 * SAMPLES)
-        return Reference.draw(energy, prior, *sizes, generator, SAMPLES, prior.max_length)
+        sizes = VALIDATION_SIZE, 20 * SAMPLES
+        return Reference.draw(target, target.prior, *sizes, generator, SAMPLES, self.max_length)
+
+    def parse(self, spec: str) -> Feature:
+        return parse_feature(spec, self.codec)
+
+    def check_unchanged(self, target: Target) -> None:
+        if "reference" in self.bundle.info:
+            known = Pool.restore(self.bundle, "reference", self.device)
+            known = known[torch.arange(0, len(known), len(known) // 2000 + 1, device=self.device)]
+            require(torch.allclose(target(known.batch), known.log_energy, 1e-5, 1e-2), CHANGED)
 
 
-class Pretrained:
-    """Of a language model, under one prompt."""
+class StoredLanguageModel(StoredModels):
+    """Under one prompt."""
 
     chunk, offset, pilot_draws = 500, 0, 256
-    support: Batch | None = None
 
     def __init__(
         self,
@@ -132,6 +156,7 @@ class Pretrained:
         cache: Path | None,
     ) -> None:
         info, snapshots = description_of(bundle), {}
+        super().__init__(bundle, device, admit)
         for given, each in info["snapshots"].items():
             is_allowed = is_trusted(given) or is_trusted(each["name"])
             require(
@@ -140,53 +165,35 @@ class Pretrained:
             )
             access = Access(cache, info["remote_code"], is_allowed and info["pickles"], given)
             snapshots[given] = Snapshot.find(each["name"], each["revision"], access)
-        dtype = torch.bfloat16 if info["precision"] == "bfloat16" else torch.float32
-        is_twist = "lora_rank" not in bundle.info["policy"]
-        base = load_within_memory(
-            snapshots[info["model"]], device, dtype if is_twist else torch.float32
+        is_half = info["precision"] == "bfloat16" and "lora_rank" not in bundle.info["policy"]
+        dtype = torch.bfloat16 if is_half else torch.float32
+        self.lm = StoredLm(
+            bundle, snapshots, load_within_memory(snapshots[info["model"]], device, dtype)
         )
-        self.steered, self.admit = Steered(bundle, snapshots, base), admit
-        trained = self.steered.info["prompts"]
+        self.codec, self.ends = self.lm.tokenizer, tuple(self.lm.tokenizer.ends)
+        self.max_length, trained = info["length"], info["prompts"]
         require(
             trained or prompt is not None,
             "this run's prompts are in its private file, which is not here: give --prompt",
         )
-        self.prompt = self.steered.prompts([trained[0] if prompt is None else prompt])
-        # With several prompts, a moment is a mean over them, and no goal for any one.
-        self._is_only_prompt = len(trained) == 1 and prompt in (None, trained[0])
-        self.targets = info["targets"] if self._is_only_prompt else {}
-        self.codec: Codec = self.steered.tokenizer
-        self.ends, self.max_length = tuple(self.steered.tokenizer.ends), info["length"]
+        self.context = self.lm.contexts([trained[0] if prompt is None else prompt])
+        if len(trained) != 1 or prompt not in (None, trained[0]):
+            self.targets = {}  # a moment is a mean over the prompts, and no goal for any one
+        elif tensors := tensors_in(bundle, "pilot", device):
+            self.pilot = Pilot(**tensors)
 
-    def network(self, name: str) -> Policy:
-        return (self.steered.prior if name == "prior" else self.steered.trained()).given(
-            self.prompt
-        )
+    def model(self, name: str) -> Model:
+        return (self.lm.prior if name == "prior" else self.lm.trained()).given(self.context)
 
-    @cached_property
-    def _features(self) -> dict[str, Feature]:
-        energy = self.steered.info["energy"]
-        for name in filter(text.names_a_function, [*energy["features"], *energy["required"]]):
-            self.admit(name)
-        self.steered.check_features()
-        return self.steered.features
+    def reference(self, target: Target, generator: torch.Generator) -> Reference:
+        proposal, n = self.lm.twist(0).given(self.context), self.pilot_draws
+        return Reference.draw(target, proposal, n // 4, 4 * n, generator, n)
 
-    def energy(self, function: LogEnergy | None) -> LogEnergy:
-        require(function is None, "this run stores its own energy, so it takes no other")
-        assert self._features
-        return self.steered.gam(self.prompt)
+    def parse(self, spec: str) -> Feature:
+        return self.lm.parse(spec)
 
-    def requirements(self) -> dict[str, Feature]:
-        return {spec: self._features[spec] for spec in self.steered.info["energy"]["required"]}
-
-    def weighted_features(self) -> dict[str, Feature]:
-        return {spec: self._features[spec] for spec in self.steered.info["energy"]["weights"]}
-
-    def pilot(self) -> Pilot | None:
-        """The evaluation's samples, which spare a slow model a pilot of its own."""
-        tensors = tensors_in(self.steered.bundle, "pilot", self.steered.device)
-        return Pilot(**tensors) if tensors and self._is_only_prompt else None
-
-    def reference(self, energy: LogEnergy, generator: torch.Generator) -> Reference:
-        proposal, n = self.steered.twist(0).given(self.prompt), self.pilot_draws
-        return Reference.draw(energy, proposal, n // 4, 4 * n, generator, n)
+    def check_unchanged(self, target: Target) -> None:
+        if "validation" in self.bundle.info:
+            known = self.lm.relative_pool("validation", self.lm.info["prompts"])
+            found = target.log_tilt(known.batch[:32])
+            require(torch.allclose(found, known.log_energy[:32], 1e-5, 1e-2), CHANGED)

@@ -6,18 +6,18 @@ from functools import cached_property
 
 from gamrl_ray import progress
 from gamrl_ray.console import say
+from gamrl_ray.energy.target import Target
 from gamrl_ray.errors import require
 from gamrl_ray.evaluation.metrics import TRUSTED_ESS
-from gamrl_ray.features.specs import measure_all
 from gamrl_ray.inference import quasi_rejection as limits
 from gamrl_ray.inference.enumeration import exact_pool
-from gamrl_ray.inference.pool import LogEnergy, Pool
+from gamrl_ray.inference.pool import Pool
 from gamrl_ray.inference.quasi_rejection import Pilot, QuasiRejection, Threshold
 from gamrl_ray.inference.reference import Reference
 from gamrl_ray.models.devices import run_conditions
-from gamrl_ray.models.policy import Policy
+from gamrl_ray.models.model import Model
 from gamrl_ray.models.sampler import Sampler
-from gamrl_ray.runs.stored_models import Pretrained, Sequences
+from gamrl_ray.runs.stored_models import StoredModels
 from gamrl_ray.seeding import stream
 
 # Below this, a stored pilot is not worth the draws that it saves.
@@ -28,9 +28,9 @@ USABLE_ESS = 30
 class TargetSamplers:
     """The pilot has a seed of its own, so samples of every seed follow one density."""
 
-    stored: Sequences | Pretrained
-    policy: Policy
-    energy: LogEnergy
+    stored: StoredModels
+    policy: Model
+    energy: Target
 
     @cached_property
     def _reference(self) -> Reference:
@@ -45,12 +45,12 @@ class TargetSamplers:
                 generator = stream(0, "pilot", self.policy.device)
                 own = Pool.draw(self.energy, proposal, self.stored.pilot_draws, generator)
                 cover, log_proposal = self._reference.joined(proposal, own)
-            values = measure_all([*self.stored.weighted_features().values()], cover.batch)
+            values = self.energy.weighted_values(cover.batch)
             return Pilot.of(cover, log_proposal, values)
 
     @cached_property
     def pilot(self) -> Pilot:
-        stored = self.stored.pilot()
+        stored = self.stored.pilot
         return stored if stored and stored.ess >= USABLE_ESS else self._pilot_for(self.policy)
 
     @property
@@ -92,7 +92,7 @@ class TargetSamplers:
         if threshold.total_variation > limits.MOST_DISTANCE:
             remarks.append(f"the total variation from p is about {threshold.total_variation:.2f}")
         figures = threshold.moments, threshold.moment_errors, threshold.moment_gaps
-        names = self.stored.weighted_features()
+        names = self.energy.weights
         for name, mean, error, gap in zip(names, *(x.tolist() for x in figures), strict=True):
             error *= self.stored.support is None
             if max(gap, abs(mean - goals.get(name, mean)) - 2 * error) > limits.MOST_MOMENT_GAP:

@@ -21,8 +21,8 @@ from gamrl_ray.models.devices import choose_device, run_conditions
 from gamrl_ray.models.sampler import Sampler
 from gamrl_ray.models.translator import Translator
 from gamrl_ray.results.records import Record
-from gamrl_ray.runs.executing import run_alone
-from gamrl_ray.runs.stored_models import Pretrained, Sequences
+from gamrl_ray.runs.single import run_alone
+from gamrl_ray.runs.stored_models import StoredLanguageModel, StoredModels, StoredNetworks
 from gamrl_ray.runs.target import TargetSamplers
 from gamrl_ray.seeding import stream
 from gamrl_ray.sequences.batch import Batch
@@ -34,7 +34,7 @@ from gamrl_ray.tasks.bleu.translation import TextModel
 from gamrl_ray.tasks.custom import EnergyTask
 from gamrl_ray.user_code.trust import Trust
 
-Model = Literal["target", "policy", "prior"]
+ModelName = Literal["target", "policy", "prior"]
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ class Run:
         self._log_energy = log_energy
         # By the function that was given for the energy, if any.
         self._targets: dict[LogEnergy | None, TargetSamplers] = {}
-        self._defaults: dict[LogEnergy | None, Model] = {}
+        self._defaults: dict[LogEnergy | None, ModelName] = {}
         self._trust, self._admitted = trust, set[str]()
         self.record, self._bundle, self._device = record, bundle, choose_device(device)
         self._model_cache = Path(model_cache) if model_cache else None
@@ -107,17 +107,17 @@ class Run:
         return other
 
     @cached_property
-    def stored(self) -> Sequences | Pretrained:
+    def stored(self) -> StoredModels:
         if not self.is_language_model:
-            return Sequences(self._stored("sequences"), self._device, self._admit)
+            return StoredNetworks(self._stored("sequences"), self._device, self._admit)
         is_trusted = self._trust.vouches_for if self._trust else lambda name: True
         own = self._stored("lm"), self._device, self._admit
-        return Pretrained(*own, is_trusted, self._prompt, self._model_cache)
+        return StoredLanguageModel(*own, is_trusted, self._prompt, self._model_cache)
 
     def sample(
         self,
         n: int,
-        model: Model | None = None,
+        model: ModelName | None = None,
         seed: int = 0,
         particles: int | None = None,
         log_energy: LogEnergy | None = None,
@@ -130,17 +130,20 @@ class Run:
         return [text for batch in batches for text in self.stored.codec.decode(batch)]
 
     @_using_models()
-    def sampler(self, model: Model | None = None, log_energy: LogEnergy | None = None) -> Sampler:
+    def sampler(
+        self, model: ModelName | None = None, log_energy: LogEnergy | None = None
+    ) -> Sampler:
         if model is None and log_energy not in self._defaults:
             self._defaults[log_energy] = self._default_model(log_energy)
         model = model or self._defaults[log_energy]
         require(
-            model in get_args(Model), f"the model must be target, policy or prior, not {model!r}"
+            model in get_args(ModelName),
+            f"the model must be target, policy or prior, not {model!r}",
         )
-        return self.target(log_energy).default if model == "target" else self.stored.network(model)
+        return self.target(log_energy).default if model == "target" else self.stored.model(model)
 
-    def _default_model(self, log_energy: LogEnergy | None) -> Model:
-        self.stored.network("policy")  # whose own faults have no way round
+    def _default_model(self, log_energy: LogEnergy | None) -> ModelName:
+        self.stored.model("policy")  # whose own faults have no way round
         try:
             require(
                 self.record.aims_at_target, f"{self.record.setting.algorithm} does not aim at p"
@@ -156,9 +159,9 @@ class Run:
     @_using_models()
     def target(self, log_energy: LogEnergy | None = None) -> TargetSamplers:
         if log_energy not in self._targets:
-            energy = self.stored.energy(log_energy or self._log_energy)
+            energy = self.stored.target(log_energy or self._log_energy)
             self._targets[log_energy] = TargetSamplers(
-                self.stored, self.stored.network("policy"), energy
+                self.stored, self.stored.model("policy"), energy
             )
         return self._targets[log_energy]
 
@@ -192,7 +195,7 @@ class Run:
     def score(
         self,
         sequences: Sequence[str | Sequence[int]],
-        model: Model = "policy",
+        model: ModelName = "policy",
         log_energy: LogEnergy | None = None,
     ) -> list[float]:
         """Log-probabilities in nats of texts, or of `tokens`; -inf past the model's length cap."""
@@ -252,7 +255,7 @@ class Run:
 
     @_using_models()
     def translate(
-        self, sentences: Sequence[str], model: Model = "policy", seed: int | None = None
+        self, sentences: Sequence[str], model: ModelName = "policy", seed: int | None = None
     ) -> list[str]:
         """Greedy, or sampled if there is a seed. A blank sentence stays blank."""
         require(model in ("policy", "prior"), f"the model must be policy or prior, not {model!r}")

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import torch
@@ -30,16 +29,31 @@ class Context:
 
     inputs: "Batch"
     index: Tensor
-    # For each input, whatever the task's energy or reward needs, such as its text.
-    details: Sequence[Any] = ()
+    # For each input: its text, which features may read, and in translation its reference.
+    texts: Sequence[str] = ()
+    references: Sequence[str] = ()
 
     @classmethod
-    def each(cls, inputs: "Batch", times: int = 1, details: Sequence[Any] = ()) -> "Context":
+    def each(
+        cls,
+        inputs: "Batch",
+        times: int = 1,
+        texts: Sequence[str] = (),
+        references: Sequence[str] = (),
+    ) -> "Context":
+        """`times` sequences for each input."""
         index = torch.arange(len(inputs), device=inputs.device).repeat_interleave(times)
-        return cls(inputs, index, details)
+        return cls(inputs, index, texts, references)
 
-    def by_sequence(self) -> list[Any]:
-        return [self.details[each] for each in self.index.tolist()]
+    def __getitem__(self, rows: Tensor | slice) -> "Context":
+        return replace(self, index=self.index[rows])
+
+    def first(self, inputs: int) -> "Context":
+        """One sequence for each of the first few inputs."""
+        return Context.each(self.inputs[:inputs], 1, self.texts[:inputs])
+
+    def by_sequence(self, by_input: Sequence[str]) -> list[str]:
+        return [by_input[each] for each in self.index.tolist()]
 
 
 class Batch:
@@ -86,7 +100,7 @@ class Batch:
         return len(self.packed)
 
     def __getitem__(self, rows: Tensor | slice) -> "Batch":
-        context = self.context and replace(self.context, index=self.context.index[rows])
+        context = self.context and self.context[rows]
         return Batch(self.packed[rows], context)
 
     def __repr__(self) -> str:
@@ -113,6 +127,11 @@ class Batch:
     @cached_property
     def lengths(self) -> Tensor:
         return torch.cat([piece.mask.sum(1) for piece in self.pieces()])
+
+    def context_texts(self) -> list[str]:
+        """Of each sequence. An unconditional problem has a single context, which is empty."""
+        context = self.context
+        return context.by_sequence(context.texts) if context and context.texts else [""] * len(self)
 
     def to(self, device: torch.device) -> "Batch":
         return Batch(self.packed.to(device), self.context)

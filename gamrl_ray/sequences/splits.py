@@ -75,7 +75,7 @@ def split_texts(parts: list[list[str]], seed: int, most_held_out: int) -> Splits
     """`parts` is one file's texts, or given training, validation and test splits.
 
     A few stray duplicates stay together, so that test CE is of unseen sequences. Where repeats
-    are common, holding out all copies of a sequence would change the frequencies. Rows are then
+    are common, contents out all copies of a sequence would change the frequencies. Rows are then
     dealt out evenly, and each split has the file's frequencies.
     """
     texts = [text for part in parts for text in part]

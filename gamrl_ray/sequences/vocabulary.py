@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from itertools import islice
-from typing import Literal
+from typing import Literal, Protocol
 
 from gamrl_ray.errors import UserError, require
 from gamrl_ray.sequences.batch import Batch
@@ -21,12 +21,30 @@ def tokenise(text: str, unit: Unit) -> Sequence[str]:
     return text.split() if unit == "words" else text
 
 
+class Codec(Protocol):
+    """Between tokens and text: a vocabulary of the user's, or a pretrained model's tokenizer."""
+
+    # Whether the space that a first token starts with is left out of the text.
+    drops_first_space: bool
+
+    @property
+    def piece_bytes(self) -> list[bytes]:
+        """What each token adds to a text, in UTF-8."""
+
+    def decode(self, batch: Batch) -> list[str]: ...
+
+    def tokens_of(self, text: str) -> list[int]: ...
+
+    def __len__(self) -> int: ...
+
+
 class Vocabulary:
     """Symbols in order: token `i` is `symbols[i]`. Words are joined by single spaces."""
 
     def __init__(self, symbols: Iterable[str], unit: Unit = "characters") -> None:
         self.symbols = tuple(symbols)
         self.unit, self.separator = unit, " " * (unit == "words")
+        self.drops_first_space = bool(self.separator)
         self.index = {symbol: token for token, symbol in enumerate(self.symbols)}
         require(self.symbols, "the vocabulary is empty")
         require(len(self.index) == len(self.symbols), "the vocabulary repeats a symbol")
@@ -49,6 +67,10 @@ class Vocabulary:
 
     def __len__(self) -> int:
         return len(self.symbols)
+
+    @property
+    def piece_bytes(self) -> list[bytes]:
+        return [(self.separator + symbol).encode() for symbol in self.symbols]
 
     def tokens_of(self, text: str) -> list[int]:
         try:

@@ -8,12 +8,11 @@ from typing import Any, get_args, get_origin
 import yaml
 
 from gamrl_ray.errors import UserError, require
-from gamrl_ray.features import specs, text
 from gamrl_ray.options import hints_of, parse_value, required_type
 from gamrl_ray.results.plan import Plan
-from gamrl_ray.sequences.text import composed, read_lines
+from gamrl_ray.sequences.text import read_lines
 from gamrl_ray.storage import Json, write_atomically
-from gamrl_ray.sweep.settings import SweepSettings, as_text
+from gamrl_ray.sweep.settings import SweepSettings, as_text, axes_from_text, axis_as_text
 from gamrl_ray.tasks import TASKS
 from gamrl_ray.tasks.base import Task
 from gamrl_ray.user_code.importing import name_of
@@ -33,7 +32,8 @@ def read_config(path: Path) -> dict[str, list[str]]:
     config = {}
     for key, value in content.items():
         if isinstance(value, dict):
-            value = [f"{name}={as_text(each)}" for name, each in value.items()]
+            spelled = axis_as_text if key == "grid" else as_text
+            value = [f"{name}={spelled(each)}" for name, each in value.items()]
         values = value if isinstance(value, list) else [value]
         require(all(isinstance(x, str) for x in values), f"{path}: {key} takes a value or a list")
         if value not in ("", "null", "~"):
@@ -63,31 +63,19 @@ def parse_config(config: dict[str, list[str]], path: Path, *kinds: type) -> Json
     return parsed
 
 
-def admit_code(config: dict[str, list[str]], path: Path, trusted: Collection[str]) -> None:
+def admit_code(config: dict[str, list[str]], trusted: Collection[str]) -> None:
     """A config is a stored file, which may be anyone's."""
-    trust = Trust(trusted)
-    trust.admit_settings(
-        x for key in ("task", "network", "algorithms") for x in config.get(key, [])
-    )
-    trust.admit_space(config.get("search", []) + config.get("fix", []))
-    features = [*config.get("feature", []), *config.get("require", [])]
-    features += [each.rpartition("=")[0] for each in config.get("moment", [])]
-    is_code = text.names_a_function if "model" in config else specs.names_a_function
-    for name in dict.fromkeys(filter(is_code, map(composed, features))):
-        trust.admit(name)
-    for risk in ("trust_remote_code", "allow_pickle"):
-        model = "".join(config.get("model", []))
-        require(
-            "".join(config.get(risk, [])).lower() != "true" or trust.vouches_for(model),
-            f"{path} has {risk}, so {model} may run code: if you trust it, give --trust {model}",
-        )
+    options = {name: list(values) for name, values in config.items()}
+    for axis, values in axes_from_text(config.get("grid", [])).items():
+        options.setdefault("algorithms" if axis == "algorithm" else axis, []).extend(values)
+    Trust(trusted).admit_options(options)
 
 
 def sweep_settings(path: Path, task: Task, given: Json) -> Json:
     """For a task that is given as it is: the file's settings of the sweep, under those given."""
     own = {"task", "trust", *(each.name for each in fields(task)), *given}
     config = {name: value for name, value in read_config(path).items() if name not in own}
-    admit_code(config, path, given.get("trust", ()))
+    admit_code(config, given.get("trust", ()))
     return parse_config(config, path, SweepSettings) | given
 
 
@@ -111,6 +99,7 @@ def write_config(path: Path, task: Task, plan: Plan) -> None:
                 value, "Path" in str(each.type) or each.metadata["positional"]
             )
     config |= {"sizes": plan.sizes, "algorithms": plan.algorithms}
+    config |= {"grid": plan.grid} if plan.grid else {}
     config |= {name: getattr(plan, name) for name in PLANNED}
     top = "# Repeat this sweep with: gamrl sweep --config THIS_FILE --out ANOTHER_FOLDER\n"
     if not (is_ours or ":" in config["task"]) or any(

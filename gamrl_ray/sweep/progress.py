@@ -16,7 +16,7 @@ from rich.progress import (
 from gamrl_ray.console import errors, say
 from gamrl_ray.report.render import for_terminal
 from gamrl_ray.report.search_tables import best_so_far
-from gamrl_ray.results.plan import Cell
+from gamrl_ray.results.cells import Cell
 from gamrl_ray.results.ranking import Ranking
 from gamrl_ray.results.records import Record
 
@@ -38,7 +38,7 @@ class ProgressView:
             speed_estimate_period=3600,
         )
         self.row = self.bar.add_task("", total=self.total, completed=self.done)
-        self.counts = {cell: self._count(cell) for cell in ranking.plan.budgets}
+        self.counts = {cell: self._count(cell) for cell in ranking.plan.cells}
         self.live = Live(
             console=errors, get_renderable=self._view, transient=True, refresh_per_second=1
         )
@@ -50,7 +50,7 @@ class ProgressView:
         return Group(self.bar, for_terminal(best_so_far(self.ranking)))
 
     def note(self, record: Record) -> None:
-        cell, before = Cell(record.setting.size, record.setting.algorithm), self.done
+        cell, before = record.setting.cell, self.done
         self.counts[cell] = self._count(cell)
         self.done = sum(self.counts.values())
         if self.ranking.plan.finalists or self.ranking.plan.eval_default:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import accumulate
 from statistics import median
 
-from gamrl_ray.results.plan import Cell
+from gamrl_ray.results.cells import Cell
 from gamrl_ray.results.ranking import Ranking
 from gamrl_ray.results.records import Replicate
 
@@ -38,7 +38,7 @@ def threshold_for(
     ranking: Ranking, cell: Cell, replicate: Replicate, before: int
 ) -> PruningThreshold | None:
     """From the finished runs of this cell and replicate in the first `before` trials."""
-    if PACE_SETTINGS & {*ranking.plan.searched[cell.algorithm]}:
+    if PACE_SETTINGS & ranking.plan.space(cell).dimensions.keys():
         return None
     metric = ranking.plan.layout.objective.metric
     peers = [

@@ -18,7 +18,7 @@ class SweepResult:
     folder: Path
     # Every planned run: the search's, and the evaluation runs of each cell's winner.
     records: list[Record]
-    # Cells, as SIZE/ALGORITHM, in which no trial ended well.
+    # The names of the cells in which no trial ended well.
     cells_without_winner: list[str]
 
     @property
@@ -35,9 +35,9 @@ class SweepResult:
 
     @property
     def studies(self) -> dict[str, optuna.Study]:
-        """By cell, as SIZE/ALGORITHM."""
+        """By the name of their cell, such as 500/dpg_off."""
         folder = SweepFolder(self.folder)
         if not folder.optuna_path.exists():
             Database(folder.optuna_path, folder.ranking(say), say)
-        storage, names = open_storage(folder.optuna_path), map(str, folder.read_plan().budgets)
+        storage, names = open_storage(folder.optuna_path), map(str, folder.read_plan().cells)
         return {name: optuna.load_study(study_name=name, storage=storage) for name in names}

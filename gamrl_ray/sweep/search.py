@@ -15,7 +15,7 @@ from optuna.trial import TrialState
 
 from gamrl_ray.errors import require
 from gamrl_ray.options import Choice, Range
-from gamrl_ray.results.plan import Cell
+from gamrl_ray.results.cells import Cell
 from gamrl_ray.results.ranking import Ranking
 from gamrl_ray.results.space import SearchSpace
 from gamrl_ray.storage import Json, digest
@@ -42,7 +42,7 @@ def as_optuna(space: SearchSpace, params: Json) -> Json:
     }
 
 
-def grid(space: SearchSpace) -> list[Json]:
+def every_setting(space: SearchSpace) -> list[Json]:
     """Every distinct setting, of a space of choices."""
     axes = [each.values for each in space.dimensions.values() if isinstance(each, Choice)]
     require(math.prod(map(len, axes)) <= MAX_GRID, f"the grid is past {MAX_GRID:,} settings")
@@ -53,10 +53,10 @@ def grid(space: SearchSpace) -> list[Json]:
 class CellSearch:
     """Gives a cell's trials in order. Those within a trial's horizon must have finished."""
 
-    def __init__(self, ranking: Ranking, cell: Cell, task_settings: Json) -> None:
+    def __init__(self, ranking: Ranking, cell: Cell) -> None:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         self.ranking, self.plan, self.cell = ranking, ranking.plan, cell
-        self.space, self.task_settings = self.plan.spaces[cell.algorithm], task_settings
+        self.space = self.plan.space(cell)
         self.given, self._told, self._numbers = 0, 0, list[int]()
         self._study = optuna.create_study(direction="minimize")
         self._untried: list[Json] = []
@@ -64,7 +64,10 @@ class CellSearch:
             recorded = filter(
                 None, (ranking.params(cell, n) for n in range(self.plan.budgets[cell]))
             )
-            tried, points = {digest(self.space.searched(x)) for x in recorded}, grid(self.space)
+            tried, points = (
+                {digest(self.space.searched(x)) for x in recorded},
+                every_setting(self.space),
+            )
             random.Random(self._seed("grid")).shuffle(points)
             self._untried = [x for x in points if digest(self.space.searched(x)) not in tried]
 
@@ -84,9 +87,8 @@ class CellSearch:
         space, sampler = self.space, self.plan.sampler
         if sampler == "grid":
             return self._untried.pop() if self._untried else space.defaults
-        if number == 0:  # the default, or the nearest to it that the user allows
-            usual = self.task_settings | space.defaults
-            return space.setting({x: space.dimensions[x].nearest(usual[x]) for x in space.bounded})
+        if number == 0:
+            return space.setting(space.nearest)
         if sampler == "qmc":
             from scipy.stats.qmc import Sobol
 

@@ -1,6 +1,7 @@
 """A sweep's own arguments. This module is light, so that --help is quick."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -21,7 +22,7 @@ class SweepSettings:
     num_samples: int | None = option(
         None, f"trials in all; {TRIALS_A_CELL} a cell by default", least=1
     )
-    sizes: tuple[int, ...] = option((), "sizes of the training data", least=1)
+    sizes: tuple[int, ...] = option((), "the task's sizes, such as those of its data", least=1)
     # From Python, also classes and instances.
     algorithms: tuple[str, ...] = option((), "the algorithms to compare: names, or module:Class")
     tuning_seeds: int | None = option(
@@ -48,7 +49,8 @@ class SweepSettings:
         "auto", "auto is online if you have logged in or give --wandb"
     )
 
-    # From Python, these two may be dictionaries.
+    # From Python, these three may be dictionaries.
+    grid: tuple[str, ...] = option((), "an axis, as in policy=copy,twisted; each cell is searched")
     search: tuple[str, ...] = option((), "as in lr=1e-4..1e-2, batch_size=32,64 or dpg_off.lr=...")
     fix: tuple[str, ...] = option((), "as in swap_test=kl, or dpg_off.lr=0.01 for one algorithm")
     sampler: Literal["tpe", "random", "qmc", "grid"] | None = option(None, "tpe by default")
@@ -68,9 +70,10 @@ class SweepSettings:
     checkpoint_seconds: float = option(30.0, "between a trial's checkpoints, at least", least=0)
 
     def __post_init__(self) -> None:
-        for name in ("search", "fix"):
+        for name in ("grid", "search", "fix"):
             if isinstance(given := getattr(self, name), Mapping):
-                object.__setattr__(self, name, [f"{k}={as_text(v)}" for k, v in given.items()])
+                spelled = axis_as_text if name == "grid" else as_text
+                object.__setattr__(self, name, [f"{k}={spelled(v)}" for k, v in given.items()])
         check_options(self)
         gpus = self.gpus_per_trial or 0
         require(
@@ -92,3 +95,21 @@ def as_text(value: object) -> str:
         return f"{value.low}..{value.high}"
     values = value.values if isinstance(value, Choice) else value
     return ",".join(map(str, values)) if isinstance(values, list | tuple) else str(value)
+
+
+def axis_as_text(values: object) -> str:
+    """A comma inside a value gets a backslash before it."""
+    if isinstance(values, str) or not isinstance(values, Iterable):
+        return str(values)
+    return ",".join(str(each).replace(",", r"\,") for each in values)
+
+
+def axes_from_text(requests: Iterable[str]) -> dict[str, list[str]]:
+    """From each NAME=A,B,C."""
+    axes: dict[str, list[str]] = {}
+    for request in requests:
+        name, _, text = request.partition("=")
+        values = [each.replace(r"\,", ",").strip() for each in re.split(r"(?<!\\),", text)]
+        require(name.strip() and all(values), f"--grid {request!r} is not NAME=A,B,C")
+        axes.setdefault(name.strip().replace("-", "_"), []).extend(values)
+    return axes

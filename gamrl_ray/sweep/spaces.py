@@ -1,4 +1,4 @@
-"""From --search and --fix to each algorithm's search space."""
+"""From --search and --fix to each cell's search space."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
@@ -6,9 +6,11 @@ from typing import Any
 
 from gamrl_ray.errors import UserError, require
 from gamrl_ray.options import Choice, Range, Space, hints_of, parse_value, required_type
+from gamrl_ray.results.cells import SIZE, Cell
 from gamrl_ray.results.space import SearchSpace
-from gamrl_ray.storage import Json
-from gamrl_ray.tasks.base import Task
+from gamrl_ray.runs.experiment import Experiment
+from gamrl_ray.sweep.grid import fixed_by
+from gamrl_ray.user_code.fingerprints import plug_in_fingerprint
 
 # The values that a grid takes from a range.
 GRID_POINTS = 5
@@ -25,37 +27,48 @@ class _Request:
 
 
 def search_spaces(
-    task: Task,
-    algorithms: list[str],
-    size: int,
+    experiment: Experiment,
+    cells: list[Cell],
     search: Sequence[str],
     fix: Sequence[str],
     is_grid: bool,
 ) -> dict[str, SearchSpace]:
+    """By the name of a cell without its size."""
+    algorithms = list(dict.fromkeys(cell.algorithm for cell in cells))
     requests = [
-        _parse(flag, text, task, algorithms)
+        _parse(flag, text, experiment, algorithms)
         for flag, texts in {"--search": search, "--fix": fix}.items()
         for text in texts
     ]
-    return {
-        name: _space(task, name, size, [x for x in requests if name in x.algorithms], is_grid)
-        for name in algorithms
-    }
+    for request in requests:
+        is_axis = any(request.name in cell.options for cell in cells)
+        require(not is_axis, f"{request.flag} {request.text} contradicts --grid {request.name}")
+    spaces = {}
+    for cell in cells:
+        if (name := str(cell.without(SIZE))) not in spaces:
+            own = experiment.at(cell.options, cell.algorithm)
+            asked = [each for each in requests if cell.algorithm in each.algorithms]
+            spaces[name] = _space(own, cell, asked, is_grid)
+            if own is not experiment:
+                spaces[name] = replace(
+                    spaces[name], task_id=own.task.id, options=own.task.identity()
+                )
+    return spaces
 
 
-def _hints(task: Task, algorithm: str) -> dict[str, Any]:
-    config = task.algorithm(algorithm)
+def _hints(experiment: Experiment, algorithm: str) -> dict[str, Any]:
+    config, task = experiment.algorithm(algorithm), experiment.task
     hints, names = hints_of(type(task)) | hints_of(type(config)), vars(config) | task.settings()
     return {name: required_type(hints[name]) for name in names}
 
 
-def _parse(flag: str, text: str, task: Task, algorithms: list[str]) -> _Request:
+def _parse(flag: str, text: str, experiment: Experiment, algorithms: list[str]) -> _Request:
     left, _, value = text.rpartition("=")
     require(left and value.strip(), f"{flag} {text!r} is not NAME=VALUE")
     owner, _, name = left.strip().rpartition(".")
     chosen = [x for x in algorithms if owner in ("", x, x.rpartition(":")[2])]
     require(chosen, f"{flag} {text}: the sweep has no {owner}, but {', '.join(algorithms)}")
-    name, known = name.replace("-", "_"), {x: _hints(task, x) for x in chosen}
+    name, known = name.replace("-", "_"), {x: _hints(experiment, x) for x in chosen}
     having = [x for x in chosen if name in known[x]]
     valid = dict.fromkeys(each for hints in known.values() for each in hints)
     require(having, f"{flag} {text}: unknown setting {name!r}; there are {', '.join(valid)}")
@@ -63,10 +76,12 @@ def _parse(flag: str, text: str, task: Task, algorithms: list[str]) -> _Request:
 
 
 def _space(
-    task: Task, algorithm: str, size: int, requests: list[_Request], is_grid: bool
+    experiment: Experiment, cell: Cell, requests: list[_Request], is_grid: bool
 ) -> SearchSpace:
-    config, hints = task.algorithm(algorithm), _hints(task, algorithm)
-    dimensions: Space = dict(task.space(algorithm))
+    task, algorithm, fixed = experiment.task, cell.algorithm, fixed_by(experiment, cell)
+    config, hints = experiment.algorithm(algorithm), _hints(experiment, algorithm)
+    dimensions: Space = {k: v for k, v in task.space(config).items() if k not in cell.options}
+    prior_settings = [name for name in experiment.tuning("prior") if name not in vars(config)]
     unused_when = config.unused_when()
     for name in [*dimensions, *unused_when, *(x for each in unused_when.values() for x in each)]:
         require(
@@ -78,7 +93,6 @@ def _space(
         if (other := chosen.get(request.name)) and other.is_for_one == request.is_for_one:
             raise UserError(f"{request.flag} {request.text} contradicts {other.flag} {other.text}")
         chosen[request.name] = request
-    fixed: Json = {}
     for name, request in chosen.items():
         try:
             dimensions[name] = each = _dimension(
@@ -86,10 +100,9 @@ def _space(
             )
             values = each.values if isinstance(each, Choice) else (each.low, each.high)
             for value in values:
-                task.configured(algorithm, size, {name: value})
+                experiment.configured(algorithm, cell.size, {name: value})
             require(
-                name not in task.prior_settings()
-                or name in vars(config)
+                name not in prior_settings
                 or task.layout().objective.metric == "ce_validation"
                 or (len(values) == 1 and not request.is_for_one),
                 f"{name} changes the prior, so trials would aim at different targets. It can vary "
@@ -101,14 +114,20 @@ def _space(
         if len(values) == 1:
             fixed[name] = values[0]
             del dimensions[name]
-    implied = {k: v for k, v in task.settings().items() if k not in task.derived_settings()}
-    space = SearchSpace({}, asdict(config) | fixed, implied, [], unused_when)
+    space = SearchSpace({}, asdict(config) | fixed, task.settings(derived=False), [], unused_when)
     dimensions = {name: x for name, x in dimensions.items() if _can_matter(name, space, dimensions)}
     if is_grid:
         dimensions = {name: _as_choice(each) for name, each in dimensions.items()}
     bounded = [name for name in dimensions if name in chosen or is_grid]
     space = replace(space, dimensions=dimensions, bounded=bounded)
-    return replace(space, fingerprint=task.fingerprint(algorithm, space.choices()))
+    usual = task.settings() | space.defaults
+    return replace(
+        space,
+        fingerprint=plug_in_fingerprint(*experiment.classes(algorithm, space.choices())),
+        nearest={name: dimensions[name].nearest(usual[name]) for name in bounded},
+        prior_settings=prior_settings,
+        preparation_id=experiment.preparation_id(algorithm, space.choices()),
+    )
 
 
 def _can_matter(name: str, space: SearchSpace, dimensions: Space) -> bool:

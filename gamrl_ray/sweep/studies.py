@@ -12,9 +12,8 @@ import sqlalchemy
 from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
-from gamrl_ray.options import Choice, Range, Space
+from gamrl_ray.results.cells import Cell
 from gamrl_ray.results.folder import Say
-from gamrl_ray.results.plan import Cell
 from gamrl_ray.results.ranking import Ranking
 from gamrl_ray.results.records import Record
 from gamrl_ray.results.space import SearchSpace
@@ -25,21 +24,6 @@ from gamrl_ray.sweep.trial_rows import add_trial
 # With fewer distinct results, an importance is mostly noise.
 FEWEST_TRIALS = 8
 _FAULTS = sqlalchemy.exc.SQLAlchemyError, optuna.exceptions.OptunaError, RuntimeError, OSError
-
-
-def _space(ranking: Ranking, cell: Cell) -> SearchSpace:
-    """A plan of format 1 has only the names, so the rest is read from the trials."""
-    plan, name = ranking.plan, cell.algorithm
-    if name in plan.spaces:
-        return plan.spaces[name]
-    dimensions: Space = {}
-    for setting in plan.searched[name]:
-        if values := sorted({run.setting.params[setting] for run in ranking.search_runs(cell)}):
-            is_choice = setting in plan.choices[name]
-            dimensions[setting] = (
-                Choice(tuple(values)) if is_choice else Range(values[0], values[-1])
-            )
-    return SearchSpace(dimensions, {})
 
 
 def _trial(ranking: Ranking, cell: Cell, number: int, space: SearchSpace) -> FrozenTrial:
@@ -80,11 +64,10 @@ def open_storage(path: Path) -> optuna.storages.RDBStorage:
 
 
 class Database:
-    """A study a cell, named SIZE/ALGORITHM. Trials enter in order, so they keep their numbers."""
+    """A study a cell, under the cell's name. Trials enter in order, so they keep their numbers."""
 
     def __init__(self, path: Path, ranking: Ranking, say: Say) -> None:
         self.path, self.ranking, self.say = path, ranking, say
-        self._spaces = {cell: _space(ranking, cell) for cell in ranking.plan.budgets}
         # How many trials each study has.
         self._counts: dict[Cell, int] = {}
         with self._optional():
@@ -105,14 +88,14 @@ class Database:
             self.say(f"warning: {self.path} is behind until the next `gamrl tables`: {reason}")
 
     def follow(self, record: Record) -> None:
-        if (cell := Cell(record.setting.size, record.setting.algorithm)) in self._counts:
+        if (cell := record.setting.cell) in self._counts:
             with self._optional():
                 self._extend(cell)
 
     def _open(self, path: Path) -> None:
         storage = open_storage(path)
         self._engine = storage.engine
-        for cell in self.ranking.plan.budgets:
+        for cell in self.ranking.plan.cells:
             minimise = self.ranking.plan.layout.minimise
             direction = StudyDirection.MINIMIZE if minimise else StudyDirection.MAXIMIZE
             create = partial(
@@ -132,7 +115,7 @@ class Database:
         for number in range(start, self.ranking.plan.budgets[cell]):
             if not self.ranking.is_finished(cell, number):
                 return
-            yield _trial(self.ranking, cell, number, self._spaces[cell])
+            yield _trial(self.ranking, cell, number, self.ranking.plan.space(cell))
 
     def _extend(self, cell: Cell) -> None:
         for trial in self._trials(cell, self._counts[cell]):
@@ -144,8 +127,8 @@ def importances(ranking: Ranking) -> dict[Cell, dict[str, float]]:
     """By PED-ANOVA (Watanabe et al. 2023). Pruned trials count with the best that they reached."""
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     found = {}
-    for cell in ranking.plan.budgets:
-        space, study = _space(ranking, cell), optuna.create_study(direction="minimize")
+    for cell in ranking.plan.cells:
+        space, study = ranking.plan.space(cell), optuna.create_study(direction="minimize")
         for number in ranking.finished(cell):
             if (loss := ranking.loss(cell, number)) < math.inf:
                 arguments = as_optuna(space, ranking.params(cell, number) or {})

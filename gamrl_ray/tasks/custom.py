@@ -4,27 +4,28 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from types import ModuleType
 from typing import Any
 
 import torch
 
 from gamrl_ray.algorithms.dpg_off import DpgOff
 from gamrl_ray.energy.checked import CheckedEnergy, CheckedPrior, DeviceName, Placement
+from gamrl_ray.energy.target import Target
 from gamrl_ray.errors import require
 from gamrl_ray.evaluation.description import described, new_bundle
 from gamrl_ray.evaluation.metrics import Evaluation, assess_shared
 from gamrl_ray.evaluation.stored import restore_reference
-from gamrl_ray.features.specs import function_of, measure_all, parse_feature
+from gamrl_ray.features.feature import measure_all
+from gamrl_ray.features.specs import function_of, parse_feature
 from gamrl_ray.inference.enumeration import listing
 from gamrl_ray.inference.mode_search import HEAVY_SHARE, ModeSearch
 from gamrl_ray.inference.pool import Pool, resample
 from gamrl_ray.inference.reference import VALIDATION_SIZE, Reference
 from gamrl_ray.models.likelihood import fit_to_convergence, fit_to_sampler
+from gamrl_ray.models.model import Model
 from gamrl_ray.models.network import Architecture, Network, check_dimensions
 from gamrl_ray.models.networks import restore_network
 from gamrl_ray.models.networks.lstm import Lstm
-from gamrl_ray.models.policy import Policy
 from gamrl_ray.models.sampler import EvenMixture, Sampler
 from gamrl_ray.results.layout import Layout
 from gamrl_ray.results.records import Replicate
@@ -32,12 +33,14 @@ from gamrl_ray.seeding import derive_seed, stream
 from gamrl_ray.sequences.batch import PAD, Batch
 from gamrl_ray.sequences.vocabulary import MAX_LENGTH, Vocabulary
 from gamrl_ray.storage import Bundle, Json
+from gamrl_ray.tasks.base import Needs
 from gamrl_ray.tasks.matching.layout import layout_without_data
 from gamrl_ray.tasks.matching.task import MatchingTask
+from gamrl_ray.training import loop
 from gamrl_ray.training.algorithm import Algorithm
-from gamrl_ray.training.loop import Training
 from gamrl_ray.training.problem import Problem, Traits
 from gamrl_ray.training.schedule import Schedule
+from gamrl_ray.training.training import Training
 from gamrl_ray.user_code.fingerprints import fingerprint, modules_of
 
 REFERENCE_ESS, FEWEST_DRAWS, MOST_DRAWS = 5000, 48_000, 240_000
@@ -46,10 +49,10 @@ PILOT_ROUNDS, MAX_HIDDEN, MOST_SEARCHES = 30, 2048, 4
 
 @dataclass(frozen=True)
 class EnergyTask(MatchingTask):
-    """Sample p(x) ∝ exp(log_energy(x)). With no data, a size is the policy's number of units."""
+    """Sample p(x) ∝ exp(log_energy(x))."""
 
     name = "energy"
-
+    size_name = "hidden"
     vocabulary: Vocabulary
     log_energy: Callable[[Batch], Any]
     max_length: int
@@ -112,8 +115,9 @@ class EnergyTask(MatchingTask):
             "code": code,
         }
 
-    def user_modules(self) -> list[ModuleType]:
-        return modules_of(self.log_energy, self.prior, self.path, *map(function_of, self.feature))
+    def needs(self) -> Needs:
+        features = map(function_of, self.feature)
+        return Needs(modules_of(self.log_energy, self.prior, self.path, *features))
 
     def default_sizes(self) -> tuple[int, ...]:
         return (32,)
@@ -127,9 +131,7 @@ class EnergyTask(MatchingTask):
 
     def check(self, size: int, algorithm: Algorithm) -> None:
         super().check(size, algorithm)
-        require(
-            size <= MAX_HIDDEN, f"a size is the policy's units here, and the limit is {MAX_HIDDEN}"
-        )
+        require(size <= MAX_HIDDEN, f"the policy may have at most {MAX_HIDDEN} hidden units")
 
     def layout(self) -> Layout:
         return layout_without_data(self.feature)
@@ -154,7 +156,7 @@ class EnergyTask(MatchingTask):
         if not self._sees_everything(problem, reference):
             reference = self._with_missed_modes(bundle, replicate, reference, start, pilot)
         reference.store(bundle)
-        sample = reference.validation_sample(problem.energy, self.max_length, generator)
+        sample = reference.validation_sample(problem.target, self.max_length, generator)
         require(sample.ess, nothing)
         sample.store(bundle, "validation_sample")
         evaluation = self.evaluation(bundle, replicate, device)
@@ -179,7 +181,7 @@ class EnergyTask(MatchingTask):
         replicate: Replicate,
         reference: Reference,
         start: Network,
-        pilot: Policy | None,
+        pilot: Model | None,
     ) -> Reference:
         """Adds an explorer to the proposal: a network that is fitted to what the searches find."""
         seed, known = derive_seed(replicate.seed, "modes"), reference.proposal
@@ -235,15 +237,17 @@ class EnergyTask(MatchingTask):
             return network.make_white_noise(self.min_length, self.max_length)
         return fit_to_sampler(network, self._checked_prior(self.prior), replicate.seed, generator)
 
-    def _pilot(self, problem: Problem, seed: int) -> Policy:
+    def _pilot(self, problem: Problem, seed: int) -> Model:
         """A rough policy of its own, for a reference sample where the first proposal gives none."""
         algorithm, rounds = DpgOff(swap_test="always"), 0
         training = Training(problem, self.default_schedule(), algorithm.lr, seed)
-        for _ in training.rounds():
-            algorithm.train_round(training)
+
+        def has_had_enough_of_the_true_target() -> bool:
+            nonlocal rounds
             rounds += bool(training.state.progress.ess) and not training.state.progress.annealing
-            if rounds == PILOT_ROUNDS:
-                break
+            return rounds == PILOT_ROUNDS
+
+        loop.train(algorithm, training, until=has_had_enough_of_the_true_target)
         return training.average
 
     def _problem(self, start: Network) -> Problem:
@@ -251,11 +255,11 @@ class EnergyTask(MatchingTask):
         path = self._checked(self.path) if self.path else None
         if self.prior is not None:
             prior = self._checked_prior(self.prior)
-            return Problem(energy, prior, start, None, log_bound=self.log_bound, path=path)
+            return Problem(Target(prior, (), energy, self.log_bound, path), start, None)
         lengths = self.max_length - self.min_length + 1
         rarest = self.max_length * math.log(len(self.vocabulary)) + math.log(lengths)
         bound = None if self.log_bound is None else self.log_bound + rarest
-        return Problem(energy, start, start, None, log_bound=bound, path=path)
+        return Problem(Target(start, (), energy, bound, path), start, None)
 
     def evaluation(
         self, prepared: Bundle, replicate: Replicate, device: torch.device
@@ -269,4 +273,4 @@ class EnergyTask(MatchingTask):
             spent = explorer["energy_evaluations"]
             problem = replace(problem, cover=reference.proposal, energy_evaluations=spent)
         support = listing(len(self.vocabulary), self.max_length, self.min_length)
-        return Evaluation(problem, reference, features, support=support)
+        return Evaluation(problem, [reference], features, support=support)

@@ -5,19 +5,20 @@ import re
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
-from types import ModuleType
 
 import torch
 
 from gamrl_ray.energy.fitting import Estimator
 from gamrl_ray.errors import UserError, require
+from gamrl_ray.evaluation.assessment import Assessment
 from gamrl_ray.evaluation.description import described, new_bundle
 from gamrl_ray.evaluation.metrics import SAMPLES, Evaluation, assess_shared
 from gamrl_ray.evaluation.stored import store_batches, store_texts
-from gamrl_ray.features.specs import function_of, measure_all, parse_feature, parse_moments
+from gamrl_ray.features.feature import measure_all
+from gamrl_ray.features.specs import function_of, parse_feature, parse_moments
 from gamrl_ray.models.likelihood import fit_regularised
+from gamrl_ray.models.model import Model
 from gamrl_ray.models.network import MAX_HIDDEN, check_dimensions
-from gamrl_ray.models.policy import Policy
 from gamrl_ray.options import option
 from gamrl_ray.results.layout import Layout, Panel, Quantity, Ratio
 from gamrl_ray.results.model_files import keep_private
@@ -29,6 +30,7 @@ from gamrl_ray.sequences.splits import Splits, split_texts
 from gamrl_ray.sequences.text import composed
 from gamrl_ray.sequences.vocabulary import MAX_LENGTH, Unit, Vocabulary, tokenise
 from gamrl_ray.storage import Bundle, Json, digest
+from gamrl_ray.tasks.base import Needs
 from gamrl_ray.tasks.matching.gam_recipe import GamRecipe
 from gamrl_ray.tasks.matching.layout import KL_COLUMNS, TARGET_CE, VALIDATION_CE, layout
 from gamrl_ray.tasks.matching.task import MAX_TOKENS, MatchingTask, check_tokens
@@ -46,7 +48,7 @@ class DataTask(MatchingTask, Source):
 
     name = "data"
     prefers_twist = True
-    added_options = (*MatchingTask.added_options, "max_calls")
+    size_name = "train_size"
 
     feature: tuple[str, ...] = option((), "features to match to the data, as in contains:CACGTG")
     moment: tuple[str, ...] = option((), "features with a target of yours, as in ends:a=0.5")
@@ -125,8 +127,8 @@ class DataTask(MatchingTask, Source):
         options = {k: v for k, v in super().identity().items() if k not in vars(Source(self.file))}
         return options | {"file": digest(vars(self.splits)), "code": code}
 
-    def user_modules(self) -> list[ModuleType]:
-        return modules_of(*map(function_of, self._specs))
+    def needs(self) -> Needs:
+        return Needs(modules_of(*map(function_of, self._specs)))
 
     def default_sizes(self) -> tuple[int, ...]:
         return (min(len(self.splits.train), MAX_TOKENS // self._longest),)
@@ -233,10 +235,10 @@ class DataTask(MatchingTask, Source):
         if self.max_calls is None:
             return evaluation
         samples = min(SAMPLES, self.max_calls // 20)
-        return replace(evaluation, samples=samples, is_frugal=True)
+        return replace(evaluation, samples=samples, has_call_budget=True)
 
     def extra_metrics(
-        self, policy: Policy, replicate: Replicate, generator: torch.Generator
+        self, policy: Model, found: Assessment, replicate: Replicate, generator: torch.Generator
     ) -> Point:
         n, known = min(SAMPLES, KEPT_TOKENS // self._longest), set(self._texts)
         texts = self._recipe.vocabulary.decode(

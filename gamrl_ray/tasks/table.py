@@ -9,6 +9,7 @@ from pathlib import Path
 import torch
 
 from gamrl_ray.energy.table import Listed, RewardTable
+from gamrl_ray.energy.target import Target
 from gamrl_ray.errors import require
 from gamrl_ray.evaluation import stored
 from gamrl_ray.evaluation.description import described, new_bundle
@@ -23,7 +24,6 @@ from gamrl_ray.results.layout import Layout
 from gamrl_ray.results.model_files import keep_private
 from gamrl_ray.results.records import Replicate
 from gamrl_ray.seeding import stream
-from gamrl_ray.sequences.batch import Batch
 from gamrl_ray.sequences.readers import header_option
 from gamrl_ray.sequences.rewards import read_log_rewards
 from gamrl_ray.sequences.tables import Header
@@ -40,10 +40,10 @@ REFERENCE_ESS, VALIDATION_ESS, MOST_DRAWS = 5000, 2000, 500_000
 
 @dataclass(frozen=True)
 class TableTask(MatchingTask):
-    """Sample in proportion to a column of rewards. A size is the policy's number of units."""
+    """Sample in proportion to a column of rewards. The size is the policy's hidden units."""
 
     name = "table"
-
+    size_name = "hidden"
     file: Path = argument("CSV or TSV, maybe gzipped; a sequence that it lacks has reward 0")
     column: str | None = option(None, "the column that holds the sequences")
     reward: str | None = option(None, "the column that holds their rewards")
@@ -112,9 +112,7 @@ class TableTask(MatchingTask):
         require(
             longest <= MAX_LENGTH, f"{self.file} is past the limit of {MAX_LENGTH:,} tokens a row"
         )
-        require(
-            size <= MAX_HIDDEN, f"a size is the policy's units here, and the limit is {MAX_HIDDEN}"
-        )
+        require(size <= MAX_HIDDEN, f"the policy may have at most {MAX_HIDDEN} hidden units")
         check_tokens(len(self._log_rewards), longest)
         check_dimensions(len(self._vocabulary), longest)
         super().check(size, algorithm)
@@ -161,10 +159,10 @@ class TableTask(MatchingTask):
         validation_sample = Pool.restore(prepared, "validation_sample", device)
         start, spent = restore_network(prepared, "prior", device), validation_sample.draws
         problem = Problem(
-            table, reference.proposal, start, validation_sample, energy_evaluations=spent
+            Target(reference.proposal, energy=table),
+            start,
+            validation_sample,
+            energy_evaluations=spent,
         )
 
-        def support() -> Batch:
-            return table.sequences
-
-        return Evaluation(problem, reference, support=support)
+        return Evaluation(problem, [reference], support=lambda: table.sequences)

@@ -15,7 +15,7 @@ from gamrl_ray.errors import UserError, require
 from gamrl_ray.results.layout import Layout
 from gamrl_ray.results.ownership import listed_files
 from gamrl_ray.storage import Json
-from gamrl_ray.tracking.content import DEFAULT_PROJECT, Holding, safe_name, split_path
+from gamrl_ray.tracking.content import DEFAULT_PROJECT, RunContents, safe_name, split_path
 
 # W&B's own limits are 90 s for a start, and none at all for a finish.
 TIMEOUT_SECONDS = 30
@@ -128,14 +128,14 @@ class Logger:
                     if not _is_retried(entry["status"]):
                         raise OSError(f"HTTP {entry['status']} for {urlsplit(entry['url']).path}")
 
-    def holdings(self, sweep: str) -> Iterator[tuple[str, Holding]]:
+    def runs_on_server(self, sweep: str) -> Iterator[tuple[str, RunContents]]:
         """The sweep's runs on the server, with their ids."""
         api = wandb.Api(timeout=SHORT_TIMEOUT_SECONDS)
         try:
             for run in api.runs(self._path, {"config.sweep": sweep}, lazy=False):
                 files = run.files(per_page=500) if run.job_type == "tables" else []
                 sizes = {file.name: file.size for file in files}
-                yield run.id, Holding(run.summary_metrics, run.history_line_count or 0, sizes)
+                yield run.id, RunContents(run.summary_metrics, run.history_line_count or 0, sizes)
         except ValueError as error:
             # A project comes to be with its first run.
             if "Could not find project" not in str(error):

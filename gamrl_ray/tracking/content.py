@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass, field
 from functools import cache
 
 from gamrl_ray.errors import require
-from gamrl_ray.results.plan import Cell, Plan
+from gamrl_ray.results.plan import Plan
 from gamrl_ray.results.ranking import Ranking
 from gamrl_ray.results.records import Record, Setting
 from gamrl_ray.storage import Json, digest, from_json, to_json
@@ -17,14 +17,14 @@ DEFAULT_PROJECT = "gamrl-ray"
 
 
 @dataclass(frozen=True)
-class Holding:
-    """What a run holds, or should hold."""
+class RunContents:
+    """What a run on the server has, or should have."""
 
     summary: Json = field(default_factory=dict)
     rows: int = 0
     file_sizes: dict[str, int] = field(default_factory=dict)
 
-    def covers(self, wanted: "Holding") -> bool:
+    def covers(self, wanted: "RunContents") -> bool:
         return (
             self.summary.get("record") == wanted.summary.get("record")
             and all(safe_name(name) in self.summary for name in wanted.summary)
@@ -68,9 +68,11 @@ def logged(metrics: dict[str, float | None]) -> Json:
 
 def description(plan: Plan, setting: Setting) -> Json:
     """The arguments of `wandb.init`, but for the id."""
-    run_id, cell = setting.run_id(plan.task_id), Cell(setting.size, setting.algorithm)
+    run_id, cell = plan.run_id(setting), setting.cell
     flat = {
-        name: value for name, value in asdict(setting).items() if name not in ("params", "code")
+        name: value
+        for name, value in asdict(setting).items()
+        if name not in ("params", "code", "axes")
     }
     number = "" if setting.proposal is None else f" #{setting.proposal}"
     return {
@@ -80,6 +82,7 @@ def description(plan: Plan, setting: Setting) -> Json:
         "config": sweep_config(plan)
         | flat
         | setting.params
+        | setting.axes
         | {"run_id": run_id, "cell": str(cell)},
     }
 
@@ -120,10 +123,6 @@ def ranking_from(runs: Iterable[tuple[Json, Json]], source: str, sweep: str | No
         f"choose one of the sweeps in {source} with --sweep: {', '.join(names)}",
     )
     chosen = [(config, result) for config, result in ours if config["sweep"] == (sweep or names[0])]
-    plans = [
-        Plan.from_json(unpack(packed), source)
-        for packed in {config["plan"] for config, _ in chosen}
-    ]
     records = [
         Record.from_json(unpack(result["record"]), source)
         for _, result in chosen
@@ -131,4 +130,6 @@ def ranking_from(runs: Iterable[tuple[Json, Json]], source: str, sweep: str | No
     ]
     # Of two copies of one run, the later in this order counts.
     records.sort(key=lambda record: record.status != "failed")
+    packed = {config["plan"] for config, _ in chosen}
+    plans = [Plan.from_json(unpack(each), source, records) for each in packed]
     return Ranking(max(plans, key=lambda plan: plan.revision), records)

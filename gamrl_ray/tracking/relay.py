@@ -1,7 +1,4 @@
-"""The process that passes a sweep's records to W&B, so that W&B can never hold the sweep up.
-
-It reads requests as JSON lines on standard input, and answers each on standard output.
-"""
+"""The process that passes a sweep's records to W&B, so that W&B can never hold the sweep up."""
 
 import json
 import os
@@ -16,12 +13,14 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from gamrl_ray import sidecar
 from gamrl_ray.errors import UserError, require
 from gamrl_ray.results.folder import SweepFolder
 from gamrl_ray.results.records import Record, Setting
+from gamrl_ray.sidecar import answer
 from gamrl_ray.storage import Json, digest
 from gamrl_ray.tracking import client, content
-from gamrl_ray.tracking.content import Holding
+from gamrl_ray.tracking.content import RunContents
 from gamrl_ray.tracking.inventory import OfflineInventory, OnlineInventory
 from gamrl_ray.tracking.privacy import shareable, shareable_plan, without_paths
 
@@ -29,7 +28,6 @@ LANES = 8
 # Seconds before each look at the server, which takes a moment to show what it was sent.
 PAUSES = (0, 1, 3)
 Curve = list[dict[str, float | None]]
-_answering = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -38,22 +36,11 @@ class Upload:
 
     key: str
     stamp: str
-    holding: Holding
+    contents: RunContents
     send: Callable[[], None]
 
 
-def answer(**message: object) -> None:
-    with _answering:
-        print(json.dumps(message), flush=True)
-
-
-def attempt(work: Callable[[], object], asked: bool) -> None:
-    """Work that nobody asked for is answered too, as a sign of life."""
-    try:
-        work()
-        answer(asked=asked)
-    except Exception as error:
-        answer(asked=asked, error=client.explain(error))
+attempt = partial(sidecar.attempt, explain=client.explain)
 
 
 class Relay:
@@ -86,7 +73,7 @@ class Relay:
 
     def _log(self, setting: Setting, curve: Curve) -> Any:
         """Log what is new in a curve that is given from its start, as a retry gives it again."""
-        run_id = setting.run_id(self.plan.task_id)
+        run_id = self.plan.run_id(setting)
         run, logged = self.open.pop(run_id, (None, 0))
         if run is None:
             run = self.logger.start(
@@ -103,15 +90,15 @@ class Relay:
 
     def _trial(self, record: Record) -> Upload:
         setting, record = record.setting, shareable(record)
-        holding = Holding(content.summary(record), len(record.curve))
+        contents = RunContents(content.summary(record), len(record.curve))
 
         def send() -> None:
             run = self._log(setting, record.curve)
             del self.open[record.run_id]
-            run.summary.update(holding.summary)
+            run.summary.update(contents.summary)
             self.logger.finish(run, failed=record.status == "failed")
 
-        return Upload(record.run_id, digest(record.to_json()), holding, send)
+        return Upload(record.run_id, digest(record.to_json()), contents, send)
 
     def _tables(self) -> list[Upload]:
         if not (folder := self.tables):
@@ -122,10 +109,10 @@ class Relay:
         def send() -> None:
             self.logger.log_files(content.tables_description(self.plan) | self._id(stamp), folder)
 
-        return [Upload(stamp, stamp, Holding(rows=1, file_sizes=sizes), send)]
+        return [Upload(stamp, stamp, RunContents(rows=1, file_sizes=sizes), send)]
 
     def _has(self, upload: Upload) -> bool:
-        return self.inventory.has(f"{self.plan.name}-{upload.key}", upload.stamp, upload.holding)
+        return self.inventory.has(f"{self.plan.name}-{upload.key}", upload.stamp, upload.contents)
 
     def _deliver(self, upload: Upload) -> None:
         if upload.key in self.open or not self._has(upload):
@@ -154,8 +141,8 @@ class Relay:
                 break
         return lacking
 
-    def _list(self) -> Iterator[tuple[str, Holding]]:
-        for each in self.logger.holdings(self.plan.name):
+    def _list(self) -> Iterator[tuple[str, RunContents]]:
+        for each in self.logger.runs_on_server(self.plan.name):
             # A long list is no stall.
             answer(asked=False)
             yield each

@@ -1,17 +1,9 @@
 """The driver's end of the relay. No method but `finish` waits for W&B."""
 
-import json
 import os
-import queue
 import shlex
-import signal
-import subprocess
-import sys
-import threading
-import time
 from collections import defaultdict
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import asdict
 
 from gamrl_ray.console import say
@@ -21,7 +13,7 @@ from gamrl_ray.results.folder import SweepFolder
 from gamrl_ray.results.ownership import listed_files
 from gamrl_ray.results.ranking import Ranking
 from gamrl_ray.results.records import Record, Setting
-from gamrl_ray.storage import Json
+from gamrl_ray.sidecar import Sidecar
 from gamrl_ray.tracking.content import split_path
 from gamrl_ray.tracking.privacy import shareable, shareable_plan
 
@@ -35,28 +27,16 @@ class Tracker:
         if mode == "auto":
             mode = "online" if path else os.environ.get("WANDB_MODE") or "auto"
         self.folder, self.path, self.online, self.troubled = folder, path, False, False
-        self._requests: queue.SimpleQueue[Json] = queue.SimpleQueue()
         self._curves: dict[str, list[dict[str, float | None]]] = defaultdict(list)
-        self._asked = self._answered = 0
-        self._heard = time.monotonic()
-        self._last_succeeded = False
-        self._relay: subprocess.Popen[str] | None = None
+        self._relay: Sidecar | None = None
         if mode != "disabled":
             self._launch(mode)
 
     def _launch(self, mode: str) -> None:
         arguments = [str(self.folder.path.absolute()), mode, self.path or ""]
-        self._relay = relay = subprocess.Popen(
-            [sys.executable, "-P", "-m", "gamrl_ray.tracking.relay", *arguments],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.DEVNULL,
-            text=True,
-            env=os.environ | {"WANDB_ERROR_REPORTING": "false", "WANDB_SILENT": "true"},
-            start_new_session=True,
-        )
-        assert relay.stdout is not None
-        greeting = json.loads(relay.stdout.readline() or "{}")
+        quiet = {"WANDB_ERROR_REPORTING": "false", "WANDB_SILENT": "true"}
+        self._relay = Sidecar("gamrl_ray.tracking.relay", arguments, STALL_SECONDS, quiet)
+        greeting = self._relay.greeting()
         if greeting.get("mode", "disabled") == "disabled":
             self.close()
             if greeting.get("refused"):
@@ -64,14 +44,12 @@ class Tracker:
             if "mode" not in greeting:
                 self._complain(greeting.get("error", "its client did not start"))
             return
-        self.online = greeting["mode"] == "online"
-        self._place = greeting["place"]
-        for work in (self._write, self._read):
-            threading.Thread(target=work, args=[relay], daemon=True).start()
+        self.online, self._place = greeting["mode"] == "online", greeting["place"]
+        self._relay.listen(self._complain)
 
     def start(self) -> None:
         """Call once the plan is stored. Sends every record that W&B does not have yet."""
-        self._task_id = self.folder.read_plan().task_id
+        self._plan = self.folder.read_plan()
         if self.online:
             say(f"Uploading settings, metrics and tables to the W&B project {self._place}")
         self._ask(kind="plan")
@@ -80,7 +58,7 @@ class Tracker:
 
     def points(self, setting: Setting, points: list[dict[str, float | None]]) -> None:
         if self.online and not self.troubled:
-            run_id = setting.run_id(self._task_id)
+            run_id = self._plan.run_id(setting)
             known = {point["step"] for point in self._curves[run_id]}
             curve = self._curves[run_id] + [each for each in points if each["step"] not in known]
             self._curves[run_id] = curve
@@ -95,14 +73,13 @@ class Tracker:
 
         Online, the relay asks the server what it has, and sends the rest once more.
         """
-        if self._relay is not None:
-            self._ask(kind="finish", tables=self._shareable_tables(importances))
-        while self._answered < self._asked and not self._is_stalled():
-            time.sleep(0.05)
-        if self._answered < self._asked:
-            self._complain()
+        if self._relay is None:
             return False
-        return self._last_succeeded
+        self._ask(kind="finish", tables=self._shareable_tables(importances))
+        has_everything = self._relay.wait()
+        if self._relay.is_waiting:
+            self._complain("no answer")
+        return has_everything
 
     def _shareable_tables(self, importances: Callable[[Ranking], Importances]) -> str | None:
         """The sweep's own tables if they show nothing private, and otherwise a copy without it."""
@@ -120,44 +97,17 @@ class Tracker:
 
     def close(self) -> None:
         if self._relay is not None:
-            with suppress(ProcessLookupError):
-                if sys.platform == "win32":
-                    self._relay.kill()
-                else:  # with W&B's own service, which is its child
-                    os.killpg(self._relay.pid, signal.SIGKILL)
-            self._relay.wait()
+            self._relay.close()
             self._relay = None
 
-    def _is_stalled(self) -> bool:
-        waiting = self._answered < self._asked
-        return waiting and time.monotonic() > self._heard + STALL_SECONDS
-
     def _ask(self, **request: object) -> None:
-        if self._relay is None:
-            return
-        if self._is_stalled():
-            self._complain()
-        if self._answered == self._asked:
-            self._heard = time.monotonic()
-        self._asked += 1
-        self._requests.put(request)
+        if self._relay is not None:
+            if self._relay.is_stalled:
+                self._complain("no answer")
+            self._relay.ask(**request)
 
-    def _write(self, relay: subprocess.Popen[str]) -> None:
-        with suppress(OSError):
-            while True:
-                print(json.dumps(self._requests.get()), file=relay.stdin, flush=True)
-
-    def _read(self, relay: subprocess.Popen[str]) -> None:
-        for answer in map(json.loads, relay.stdout or []):
-            self._last_succeeded = "error" not in answer
-            if self._last_succeeded:
-                self._heard = time.monotonic()
-            else:
-                self._complain(answer["error"])
-            self._answered += answer["asked"]
-
-    def _complain(self, reason: str = "no answer") -> None:
-        if not self.troubled:
+    def _complain(self, reason: str | None) -> None:
+        if reason and not self.troubled:
             self.troubled = True
             command = ["gamrl", "upload", str(self.folder.path), *filter(None, [self.path])]
             say(f"W&B is not taking runs ({reason}). Send them later with: {shlex.join(command)}")

@@ -1,6 +1,6 @@
 """What an algorithm is: a config, a source of minibatches and a loss."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -8,13 +8,14 @@ from torch import Tensor
 
 from gamrl_ray.checkpoints import checkpointing
 from gamrl_ray.errors import UserError, require
-from gamrl_ray.models.policy import Policy, Scores
+from gamrl_ray.models.model import Model, Scores
 from gamrl_ray.options import Tunable
 from gamrl_ray.results.records import Point
 from gamrl_ray.seeding import global_stream
-from gamrl_ray.training.loop import Training
+from gamrl_ray.training import loop
 from gamrl_ray.training.loss import LossState, Minibatch
 from gamrl_ray.training.problem import Traits
+from gamrl_ray.training.training import Training
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class Algorithm(Tunable):
         """One number to descend. It changes none of its arguments."""
         raise UserError(f"{type(self).__name__} needs a method loss(samples, scores, state)")
 
-    def initial_state(self, start: Policy) -> LossState:
+    def initial_state(self, start: Model) -> LossState:
         return LossState()
 
     def observe(self, samples: Minibatch, scores: Scores, state: Any) -> Point:
@@ -56,9 +57,20 @@ class Algorithm(Tunable):
             "use dpg_off",
         )
 
-    def minibatches(self, training: Training) -> Iterator[Minibatch]:
-        """Those of one round. This is what a source gives."""
+    def draws_a_round(self, training: Training) -> int:
+        """How often a round calls `sample`."""
+        return 1
+
+    def sample(self, training: Training) -> Any:
+        """Fresh samples, in whatever form `weigh` takes."""
         raise UserError(f"{type(self).__name__} needs a source: subclass OffPolicy or OnPolicy")
+
+    def weigh(self, training: Training, drawn: Any) -> Iterable[Minibatch]:
+        """One minibatch for each update."""
+        return [drawn]
+
+    def swap(self, training: Training, measured: Point) -> None:
+        """After each round, for a source that has a proposal."""
 
     def set_up(self, training: Training) -> None:
         with global_stream(training.seed, "value"):
@@ -66,20 +78,8 @@ class Algorithm(Tunable):
         training.state.loss = own
         training.state.optimiser.include(own.parameters(), self.state_speed)
 
-    def train_round(self, training: Training) -> None:
-        for samples in self.minibatches(training):
-            scores, own = training.policy.score(samples.batch), training.state.loss
-            training.observed.append(self.observe(samples, scores, own))
-            loss = self.loss(samples, scores, own)
-            require(
-                isinstance(loss, Tensor) and loss.numel() == 1 and loss.requires_grad,
-                f"{type(self).__name__}.loss must give one number that depends on the scores",
-            )
-            training.descend(loss)
-
     def train(self, training: Training) -> None:
-        for _ in training.rounds():
-            self.train_round(training)
+        loop.train(self, training)
 
     def run(self, training: Training) -> Point:
         """Train from the start or from a checkpoint, and leave the result in `training.average`."""
@@ -87,7 +87,7 @@ class Algorithm(Tunable):
         if type(self).train is Algorithm.train:
             training.carry_on()
             self.train(training)
-        else:  # a loop of its own may keep anything anywhere, so it can only start again
+        else:  # we cannot know what another loop keeps, so it gets no checkpoints
             with checkpointing(None):
                 self.train(training)
         monitor, state = training.monitor, training.state

@@ -1,4 +1,4 @@
-"""The loss seam: what a loss is given."""
+"""What a loss is given."""
 
 from dataclasses import dataclass, replace
 from typing import Any, cast

@@ -63,7 +63,7 @@ class Monitor:
             point = {"kl": sample.kl(scores), "ce_target": sample.cross_entropy(scores)}
             if self.own_samples:
                 generator = stream(0, "measuring", sample.batch.device)
-                own = Pool.draw(self.problem.energy, model, self.own_samples, generator)
+                own = Pool.draw(self.problem.target, model, self.own_samples, generator)
                 point["kl"] = sample.bridged_kl(scores, own)
         if self.retargeted and (first := self.first.validation_sample) is not None:
             point["ce_target"] = first.cross_entropy(model.log_prob(first.batch))
@@ -84,7 +84,7 @@ class Monitor:
         return self._latest[1]
 
     def is_within(self, kl: float, state: TrainState) -> bool:
-        """Only the sharp estimate can tell."""
+        """False without `own_samples`, since KL is then too noisy to stop by."""
         return bool(self.own_samples) and self.latest(state).get("kl", math.inf) < kl
 
     def _keep_if_best(self, state: TrainState) -> None:
@@ -121,7 +121,7 @@ class Monitor:
 
     def publish(self, state: TrainState, observed: Point) -> None:
         """`observed` has the means of what the loss has noted since the last call."""
-        self._keep_if_best(state)  # on the clock, since the swap and the stopping rule need it
+        self._keep_if_best(state)
         progress, point = state.progress, {"step": state.progress.step} | observed
         if self.problem.watched:
             batch = state.average.sample(WATCHED_SAMPLES, state.curve_generator)

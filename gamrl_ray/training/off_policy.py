@@ -1,7 +1,7 @@
 """The off-policy source: samples of a frozen proposal q, which π replaces when it is better."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import ClassVar, Literal, get_args
 
@@ -9,11 +9,12 @@ from gamrl_ray.errors import require
 from gamrl_ray.inference.pool import Pool, draw_until
 from gamrl_ray.models.sampler import Sampler
 from gamrl_ray.options import Choice, Conditions, Space, option
+from gamrl_ray.results.records import Point
 from gamrl_ray.training.algorithm import Algorithm
 from gamrl_ray.training.annealing import RARE_ESS, ease
 from gamrl_ray.training.blind_spot import BlindSpot
-from gamrl_ray.training.loop import Training
 from gamrl_ray.training.loss import Minibatch
+from gamrl_ray.training.training import Training
 
 SwapTest = Literal["kl", "validation", "always", "never"]
 
@@ -43,34 +44,19 @@ class OffPolicy(Algorithm):
             "swap_margin": {"swap_test": ["always", "never"]},
         }
 
-    def minibatches(self, training: Training) -> Iterator[Minibatch]:
-        for pool, proposal in self._round(training, self.by_token):
-            self.check_positive(pool.log_energy.isfinite().all())
-            log_target = log_source = pool.log_energy - pool.log_z
-            weights = pool.weights
-            if self.resamples == "mixture":
-                weights = weights + 1 / pool.draws
-                log_source = log_target.logaddexp(pool.log_proposal) - math.log(2)
-            columns = log_target, pool.log_proposal, log_source, pool.log_energy
-            whole = Minibatch(pool.batch, *columns, proposal=proposal)
-            for rows in training.minibatches(weights):
-                yield whole[rows]
+    def sample(self, training: Training) -> tuple[Pool, Sampler]:
+        return self._sample(training, self.by_token)
 
-    def pools(self, training: Training, by_token: bool = False) -> Iterator[tuple[Pool, Sampler]]:
-        """For a `train` of your own: each round's samples and their proposal."""
-        for _ in training.rounds():
-            yield from self._round(training, by_token)
-
-    def _round(self, training: Training, by_token: bool) -> Iterator[tuple[Pool, Sampler]]:
-        """Yields once if any sample has weight, and then checks for a swap."""
+    def _sample(self, training: Training, by_token: bool) -> tuple[Pool, Sampler]:
+        """A round's samples, and the proposal that they came from."""
         problem, state, progress = training.problem, training.state, training.state.progress
         require(
             self.swap_test != "validation" or problem.validation is not None,
             "--swap-test validation needs validation data",
         )
-        proposal = state.proposal or (
-            problem.start if by_token or problem.start_leads else problem.cover or problem.prior
-        )
+        proposal: Sampler = problem.cover or problem.target.prior
+        if state.proposal or by_token or problem.starts_from_automata:
+            proposal = state.proposal or problem.start
         if progress.incumbent is None:
             progress.incumbent = training.monitor.measure(proposal)
             progress.energy_evaluations += training.monitor.own_samples
@@ -80,17 +66,41 @@ class OffPolicy(Algorithm):
         progress.ess = pool.ess
         if not pool.ess:
             training.skip(training.updates_this_round())
-            return
-        yield pool, proposal
-        # The tests compare with the true target, which is not yet the aim while annealing.
-        is_due = progress.rounds % self.swap_interval == 0
-        if progress.annealing or (is_due and self._passes(training)):
-            state.proposal, progress.swaps = state.average.copy(), progress.swaps + 1
-            progress.incumbent = training.monitor.latest(state)
+        return pool, proposal
 
-    def _passes(self, training: Training) -> bool:
+    def weigh(self, training: Training, drawn: tuple[Pool, Sampler]) -> Iterable[Minibatch]:
+        pool, proposal = drawn
+        if not pool.ess:
+            return ()
+        self.check_positive(pool.log_energy.isfinite().all())
+        log_target = log_source = pool.log_energy - pool.log_z
+        weights = pool.weights
+        if self.resamples == "mixture":
+            weights = weights + 1 / pool.draws
+            log_source = log_target.logaddexp(pool.log_proposal) - math.log(2)
+        columns = log_target, pool.log_proposal, log_source, pool.log_energy
+        whole = Minibatch(pool.batch, *columns, proposal=proposal)
+        return (whole[rows] for rows in training.minibatches(weights))
+
+    def swap(self, training: Training, measured: Point) -> None:
+        state, progress = training.state, training.state.progress
+        is_due = progress.rounds % self.swap_interval == 0 and self._passes(training, measured)
+        # The tests compare with the true target, which is not yet the aim while annealing.
+        if progress.ess and (is_due or progress.annealing):
+            state.proposal, progress.swaps = state.average.copy(), progress.swaps + 1
+            progress.incumbent = measured
+
+    def pools(self, training: Training, by_token: bool = False) -> Iterator[tuple[Pool, Sampler]]:
+        """For a `train` of your own: each round's samples and their proposal."""
+        while training.begin_round():
+            pool, proposal = self._sample(training, by_token)
+            if pool.ess:
+                yield pool, proposal
+            self.swap(training, training.evaluate())
+            training.end_round()
+
+    def _passes(self, training: Training, latest: Point) -> bool:
         validation, incumbent = training.problem.validation, training.state.progress.incumbent
-        latest = training.monitor.latest(training.state)
         if self.swap_test == "kl" and incumbent:
             return incumbent["kl"] - latest["kl"] > self.swap_margin
         if self.swap_test == "validation" and incumbent and validation is not None:
@@ -110,18 +120,18 @@ def _draw(training: Training, proposal: Sampler) -> Pool:
             (schedule.target_ess, schedule.max_draws),
             known.log_z if known else -math.inf,
         )
-        pool = draw_until(problem.energy, proposal, *sizes, training.generator, log_z)
+        pool = draw_until(problem.target, proposal, *sizes, training.generator, log_z)
         training.counted(pool)
-    if problem.path is None:
+    if problem.target.path is None:
         return pool
     if is_first and pool.ess < min(RARE_ESS, schedule.target_ess):
         progress.beta, progress.annealing = 0.0, True
-    return ease(pool, problem.path, progress) if progress.annealing else pool
+    return ease(pool, problem.target.path, progress) if progress.annealing else pool
 
 
 def _without_blind_spot(training: Training, pool: Pool, proposal: Sampler) -> Pool:
     problem = training.problem
-    prior, known = problem.cover or problem.prior, problem.validation_sample
+    prior, known = problem.cover or problem.target.prior, problem.validation_sample
     if proposal is prior or known is None or training.state.progress.beta is not None:
         return pool
     spot = BlindSpot(proposal, known)

@@ -1,30 +1,34 @@
 """The sources that sample π itself, afresh for each update."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+import random
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import torch
 
-from gamrl_ray.models.policy import Policy
-from gamrl_ray.sequences.batch import Context
+from gamrl_ray.inference.pool import Pool
+from gamrl_ray.models.model import Model
 from gamrl_ray.training.algorithm import Algorithm
-from gamrl_ray.training.loop import Training
 from gamrl_ray.training.loss import Minibatch
 from gamrl_ray.training.problem import Problem
+from gamrl_ray.training.training import Training
 
 
 @dataclass(frozen=True)
 class OnPolicy(Algorithm):
-    def minibatches(self, training: Training) -> Iterator[Minibatch]:
-        for _ in range(training.updates_this_round()):
-            pool = training.sample(training.policy, training.schedule.batch_size)
-            self.check_positive(pool.log_energy.isfinite().all())
-            if pool.ess:
-                log_target, own = pool.log_energy - pool.log_z, pool.log_proposal
-                yield Minibatch(pool.batch, log_target, own, own, pool.log_energy)
-            else:
-                training.skip(1)
+    def draws_a_round(self, training: Training) -> int:
+        return training.updates_this_round()
+
+    def sample(self, training: Training) -> Pool:
+        return training.sample(training.policy, training.schedule.batch_size)
+
+    def weigh(self, training: Training, drawn: Pool) -> list[Minibatch]:
+        self.check_positive(drawn.log_energy.isfinite().all())
+        if not drawn.ess:
+            training.skip(1)
+            return []
+        log_target, own = drawn.log_energy - drawn.log_z, drawn.log_proposal
+        return [Minibatch(drawn.batch, log_target, own, own, drawn.log_energy)]
 
 
 @dataclass(frozen=True)
@@ -33,19 +37,19 @@ class Conditional(Algorithm):
 
     needs_energy: ClassVar[bool] = False
 
-    def minibatches(self, training: Training) -> Iterator[Minibatch]:
-        problem = training.problem
-        assert problem.contexts is not None
-        for _ in range(training.updates_this_round()):
-            training.decay_linearly()
-            context = problem.contexts(training.state.context_generator)
-            yield self.roll_out(problem, training.policy, context, training.generator)
+    def draws_a_round(self, training: Training) -> int:
+        return training.updates_this_round()
+
+    def sample(self, training: Training) -> Minibatch:
+        training.decay_linearly()
+        choosing = training.state.context_generator
+        return self.roll_out(training.problem, training.policy, choosing, training.generator)
 
     def roll_out(
-        self, problem: Problem, policy: Policy, context: Context, generator: torch.Generator
+        self, problem: Problem, policy: Model, choosing: random.Random, generator: torch.Generator
     ) -> Minibatch:
-        assert problem.reward is not None
-        batch = policy.generate(context, generator)
-        if not self.needs_energy:
-            return Minibatch(batch, reward=problem.reward(batch))
-        return Minibatch(batch, log_energy=problem.energy(batch), reward=problem.reward(batch))
+        """`choosing` picks the contexts."""
+        assert problem.rewards is not None
+        batch, _ = policy.generate(problem.rewards.draw_contexts(choosing), generator)
+        samples = Minibatch(batch, reward=problem.rewards.of(batch))
+        return replace(samples, log_energy=problem.target(batch)) if self.needs_energy else samples

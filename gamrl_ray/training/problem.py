@@ -1,20 +1,19 @@
 """What an algorithm is given, and what it may need of it."""
 
 import random
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import torch
 from torch import Tensor
 
-from gamrl_ray.energy.tilt import Term
-from gamrl_ray.inference.pool import LogEnergy, Pool
-from gamrl_ray.models.policy import Policy
+from gamrl_ray.energy.target import Target
+from gamrl_ray.inference.pool import Pool
+from gamrl_ray.models.model import Model
 from gamrl_ray.models.sampler import Sampler
+from gamrl_ray.models.twists.twisted import Twisted
 from gamrl_ray.sequences.batch import Batch, Context
-
-# Easier log-energies, which approach the true one as β rises from 0.
-EnergyPath = Callable[[Batch, float], Tensor]
 
 
 @dataclass(frozen=True)
@@ -29,31 +28,45 @@ class Traits:
 
 
 @dataclass(frozen=True)
+class Refit:
+    """For a GAM that is fitted to data: the data, and the same problem on another prior."""
+
+    data: Batch
+    on_prior: Callable[[Model, torch.Generator], "Problem"]
+
+
+@dataclass(frozen=True)
+class Rewards:
+    """For maximising a reward: an update's contexts, and the reward of each sample."""
+
+    draw_contexts: Callable[[random.Random], Context]
+    of: Callable[[Batch], Tensor]
+
+
+@dataclass(frozen=True)
 class Problem:
-    energy: LogEnergy
-    # The first proposal, and the policy's first weights. Usually the same network.
-    prior: Sampler
-    start: Policy
+    target: Target
+    # The policy before training.
+    start: Model
     # A fixed weighted sample of p, on which progress is measured. Without one, nothing stops
     # training before its cap.
     validation_sample: Pool | None
+    # Held-out data, for the swap test and the search.
     validation: Batch | None = None
-    # An upper bound on log P(x) - log prior(x).
-    log_bound: float | None = None
-    path: EnergyPath | None = None
-    # For a GAM: its data, and the same problem posed on another prior.
-    data: Batch | None = None
-    refit: Callable[[Policy, torch.Generator], "Problem"] | None = None
+    refit: Refit | None = None
+    rewards: Rewards | None = None
     # Curves to log, each a mean over the policy's samples.
     watched: Mapping[str, Callable[[Batch], Tensor]] = field(default_factory=dict)
-    # For a conditional problem: the next update's contexts, and the reward of their samples.
-    contexts: Callable[[random.Random], Context] | None = None
-    reward: Callable[[Batch], Tensor] | None = None
-    # log P - log start, where that is known term by term.
-    tilt: Sequence[Term] = ()
-    # Whether `start` knows more of p than `prior` does, and so is the first proposal.
-    start_leads: bool = False
-    # Reaches modes of p that `prior` misses. It then takes the prior's place as a proposal.
+    # A proposal that also reaches the modes of p that the prior misses, if there are any.
     cover: Sampler | None = None
     # Evaluations of the energy that count as training's, though they came before it.
     energy_evaluations: int = 0
+
+    @cached_property
+    def log_bound(self) -> float | None:
+        return self.target.log_bound(self.start.max_length)
+
+    @property
+    def starts_from_automata(self) -> bool:
+        """Such a start is nearer to p than the prior is, and so is the first proposal."""
+        return isinstance(self.start, Twisted) and self.start.table.automaton_states > 0

@@ -1,7 +1,7 @@
 """The source of exact samples of p, drawn by rejection from the prior."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import torch
@@ -11,9 +11,9 @@ from gamrl_ray.inference.pool import accept, still_needed
 from gamrl_ray.options import option
 from gamrl_ray.sequences.batch import DRAWN_TOKENS, Batch
 from gamrl_ray.training.algorithm import Algorithm
-from gamrl_ray.training.loop import Training
 from gamrl_ray.training.loss import Minibatch
 from gamrl_ray.training.problem import Problem, Traits
+from gamrl_ray.training.training import Training
 
 LOWEST_ACCEPTANCE = 1e-5
 NO_BOUND = "distill needs a known upper bound on P(x)/r(x), and this energy has none: use dpg_off"
@@ -25,14 +25,6 @@ def acceptance_rate(problem: Problem) -> float:
     return math.exp(problem.validation_sample.log_z - problem.log_bound)
 
 
-def evenly(training: Training, samples: Batch) -> Iterator[Minibatch]:
-    if not len(samples):
-        training.skip(training.updates_this_round())
-        return
-    for rows in training.minibatches(torch.ones(len(samples), device=samples.device).double()):
-        yield Minibatch(samples[rows])
-
-
 @dataclass(frozen=True)
 class Rejection(Algorithm):
     aims_at_target = True
@@ -42,13 +34,18 @@ class Rejection(Algorithm):
     def check(self, traits: Traits) -> None:
         require(traits.bounded, NO_BOUND)
 
-    def minibatches(self, training: Training) -> Iterator[Minibatch]:
-        return evenly(training, self.topped_up(training))
+    def weigh(self, training: Training, drawn: Batch) -> Iterable[Minibatch]:
+        """Exact samples of p all weigh the same."""
+        if not len(drawn):
+            training.skip(training.updates_this_round())
+            return ()
+        even = torch.ones(len(drawn), device=drawn.device).double()
+        return (Minibatch(drawn[rows]) for rows in training.minibatches(even))
 
     def has_enough(self, samples: Batch) -> bool:
         return len(samples) >= self.kept_samples or len(samples) * samples.width >= DRAWN_TOKENS
 
-    def topped_up(self, training: Training) -> Batch:
+    def sample(self, training: Training) -> Batch:
         """The samples so far, with a round's worth more, or what its cap on draws yields."""
         state, problem, schedule = training.state, training.problem, training.schedule
         if state.accepted is not None and self.has_enough(state.accepted):
@@ -59,7 +56,9 @@ class Rejection(Algorithm):
             f"distill would accept {rate:.1g} of the prior's samples, too few: use dpg_off",
         )
         wanted = min(schedule.target_ess, self.kept_samples)
-        pool = training.sample(problem.prior, still_needed(0, 0, wanted / rate, schedule.max_draws))
+        pool = training.sample(
+            problem.target.prior, still_needed(0, 0, wanted / rate, schedule.max_draws)
+        )
         log_chance = pool.log_weights - (problem.log_bound or 0.0)
         require(log_chance.max() < 1e-3, "a sample exceeds log_bound, so it is no upper bound")
         fresh = pool.batch[accept(log_chance, training.generator)]

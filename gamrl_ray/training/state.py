@@ -8,8 +8,8 @@ import torch
 from torch import nn
 
 from gamrl_ray.checkpoints import add_tensors, tensors_in
+from gamrl_ray.models.model import Model
 from gamrl_ray.models.optimiser import Optimiser
-from gamrl_ray.models.policy import Policy
 from gamrl_ray.results.records import Point
 from gamrl_ray.sequences.batch import Batch
 from gamrl_ray.storage import Bundle
@@ -42,10 +42,10 @@ class Progress:
 
 @dataclass
 class TrainState:
-    policy: Policy
+    policy: Model
     # A moving average of the policy's weights is less noisy than the weights themselves. It is
     # what gets measured, swapped in and returned.
-    average: Policy
+    average: Model
     optimiser: Optimiser
     # For training, for the curves, and for the choice of contexts.
     generator: torch.Generator
@@ -56,8 +56,8 @@ class TrainState:
     progress: Progress = field(default_factory=Progress)
     stalls: Stalls = field(default_factory=Stalls)
     # None until the first swap, and until the first measurement.
-    proposal: Policy | None = None
-    best: Policy | None = None
+    proposal: Model | None = None
+    best: Model | None = None
     # Distillation's samples of p.
     accepted: Batch | None = None
 

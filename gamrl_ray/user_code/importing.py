@@ -19,6 +19,14 @@ from gamrl_ray.errors import UserError, require
 from gamrl_ray.storage import is_ours
 from gamrl_ray.user_code import memory
 
+# What may stand before a feature's colon. Anything else there is a module of the user's.
+FEATURE_KINDS = str.split("contains starts ends count fraction dna rna regex word classifier not")
+
+
+def names_a_function(spec: str) -> bool:
+    kind, colon, _ = spec.partition(":")
+    return bool(colon) and kind not in FEATURE_KINDS
+
 
 class _CurrentFolder:
     """Finds modules in the current folder, but only those that the user has named."""

@@ -5,12 +5,18 @@ on a command line or in a call. Any other needs --trust.
 """
 
 import re
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 
 from gamrl_ray import console
 from gamrl_ray.errors import require
-from gamrl_ray.user_code.importing import allow_from_current_folder, import_function, was_named
+from gamrl_ray.sequences.text import composed
+from gamrl_ray.user_code.importing import (
+    allow_from_current_folder,
+    import_function,
+    names_a_function,
+    was_named,
+)
 
 
 @dataclass(frozen=True)
@@ -42,6 +48,28 @@ class Trust:
     def admit_space(self, requests: Iterable[str]) -> None:
         """The values in those of --search and --fix."""
         self.admit_settings(x for each in requests for x in each.rpartition("=")[2].split(","))
+
+    def admit_options(self, options: Mapping[str, list[str]]) -> None:
+        """A task's or a sweep's, each with its values as text."""
+        self.admit_settings(
+            x for key in ("task", "network", "algorithms") for x in options.get(key, [])
+        )
+        self.admit_space([*options.get("search", []), *options.get("fix", [])])
+        features = [*options.get("feature", []), *options.get("require", [])]
+        features += [each.rpartition("=")[0] for each in options.get("moment", [])]
+        for name in dict.fromkeys(filter(names_a_function, map(composed, features))):
+            self.admit(name)
+        for risk in ("trust_remote_code", "allow_pickle"):
+            for model in (
+                options.get("model", [""])
+                if "true" in map(str.lower, options.get(risk, []))
+                else ()
+            ):
+                require(
+                    self.vouches_for(model),
+                    f"a stored file has {risk}, so {model} may run code: if you trust it, give "
+                    f"--trust {model}",
+                )
 
     def vouches_for(self, module: str) -> bool:
         return any(module == each or module.startswith(f"{each}.") for each in self._modules)

@@ -10,13 +10,14 @@ from gamrl_ray import check
 from gamrl_ray.algorithms import ALGORITHMS
 from gamrl_ray.contracts.algorithms import LONG, NOISE, SHORT, SPACE, hard, ready, soft
 from gamrl_ray.energy.process import MotifProcess
+from gamrl_ray.energy.target import Target
 from gamrl_ray.errors import UserError
 from gamrl_ray.models.network import Architecture
 from gamrl_ray.models.networks.lstm import Lstm
-from gamrl_ray.training.loop import Training
 from gamrl_ray.training.monitor import Monitor
 from gamrl_ray.training.problem import Problem, Traits
 from gamrl_ray.training.schedule import Schedule
+from gamrl_ray.training.training import Training
 from tests.support.enumeration import exact_pool, kl, total_variation
 
 MATCHERS = [name for name in ALGORITHMS if name not in ("reinforce", "distill_cyclic")]
@@ -90,7 +91,9 @@ def test_the_swap_schedule(schedule, swaps):
 
 def test_the_critic_learns_the_mass_of_each_prefix():
     algorithm = replace(ALGORITHMS["dpg_actor_critic"], swap_test="never")
-    training = Training(Problem(hard, NOISE, NOISE, exact_pool(hard, SPACE)), LONG, 0.02, 0)
+    training = Training(
+        Problem(Target(NOISE, energy=hard), NOISE, exact_pool(hard, SPACE)), LONG, 0.02, 0
+    )
     algorithm.run(training)
     critic = training.state.loss.critic
     inputs, targets, _ = SPACE.teacher_forcing()
@@ -107,7 +110,7 @@ def test_a_rare_target_is_reached_through_easier_energies(generator):
     process = MotifProcess("1001011100010110", 17)
     noise = Lstm(2, 17, Architecture(), 0).make_white_noise(17, 17)
     schedule, curve = Schedule(max_updates=800, round_updates=10, max_draws=4000), []
-    problem = Problem(process.log_prob, noise, noise, None, path=process.softened)
+    problem = Problem(Target(noise, energy=process.log_prob, path=process.softened), noise, None)
     training = Training(problem, schedule, 0.02, 0, Monitor(problem, curve.append))
     replace(ALGORITHMS["dpg_off"], swap_test="always").train(training)
     betas = [point["beta"] for point in curve if "beta" in point]

@@ -7,11 +7,13 @@ import torch
 
 from gamrl_ray.algorithms import ALGORITHMS
 from gamrl_ray.algorithms.f_dpg import FDpg
-from gamrl_ray.models.policy import pick
-from gamrl_ray.training.loop import Training
+from gamrl_ray.energy.target import Target
+from gamrl_ray.models.model import pick
+from gamrl_ray.training import loop
 from gamrl_ray.training.loss import LossState, Minibatch
 from gamrl_ray.training.problem import Problem
 from gamrl_ray.training.schedule import Schedule
+from gamrl_ray.training.training import Training
 from tests.support.enumeration import (
     assert_same_gradient,
     every_sequence,
@@ -58,12 +60,14 @@ def test_a_real_update_descends_its_objective(name, objective):
         return TARGET.log_prob(batch) + 3
 
     bound = float((LOG_P + 3 - LOG_Q).max())
-    problem = Problem(energy, PROPOSAL, POLICY, exact_pool(energy, SPACE), log_bound=bound)
+    problem = Problem(
+        Target(PROPOSAL, energy=energy, given_bound=bound), POLICY, exact_pool(energy, SPACE)
+    )
     schedule = Schedule(1, batch_size=40_000, target_ess=100_000, max_draws=400_000)
     training, found = Training(problem, schedule, 0.1, 0), []
     training.descend = lambda loss: found.append(gradient(loss, training.policy))
     ALGORITHMS[name].set_up(training)
-    ALGORITHMS[name].train_round(training)
+    loop.train(ALGORITHMS[name], training, until=lambda: True)
     assert_same_gradient(found[0], gradient(objective, POLICY), tolerance=0.05)
 
 

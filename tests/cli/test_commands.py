@@ -10,7 +10,7 @@ import pytest
 from gamrl_ray import MdpTask, MotifTask, UserError, load_run, run_sweep, train
 from gamrl_ray.cli.main import COMMANDS
 from gamrl_ray.tasks import TASKS
-from tests.support.toy import ROOT, ToyTask, sweep_without_ray
+from tests.support.toy import ROOT, ToyTask, sweep_here
 
 pytestmark = pytest.mark.xdist_group("commands")
 
@@ -107,7 +107,7 @@ def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
     monkeypatch.chdir(tmp_path)
     trained = train(MdpTask(), "~/run", size=5)
-    sweep_without_ray(ToyTask(), "~/sweep", num_samples=2)
+    sweep_here(ToyTask(), "~/sweep", num_samples=2)
     assert load_run("~/run").metrics == trained.metrics
     assert {str(x.relative_to(tmp_path)) for x in tmp_path.glob("*/*")} == {
         "home/run",

@@ -8,7 +8,7 @@ from ray.autoscaler._private.util import prepare_config
 
 from gamrl_ray import MotifTask
 from tests.cluster.machines import Machine
-from tests.support.toy import ROOT, ended, outcomes, results, sweep_without_ray, wait_until
+from tests.support.toy import ROOT, ended, outcomes, results, sweep_here, wait_until
 
 pytestmark = pytest.mark.cluster
 MEMORY = {"object_store_memory": 200_000_000}
@@ -82,9 +82,7 @@ def test_a_sweep_scales_from_zero_loses_a_worker_and_lets_the_workers_go(tmp_pat
     finally:
         head.power_off()
     calm = tmp_path / "calm"
-    sweep_without_ray(
-        MotifTask("smoke", "101101", 12), calm, sizes=[50], num_samples=12, eval_seeds=2
-    )
+    sweep_here(MotifTask("smoke", "101101", 12), calm, sizes=[50], num_samples=12, eval_seeds=2)
     assert results(out) == results(calm)
 
 

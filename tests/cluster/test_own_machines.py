@@ -6,7 +6,7 @@ from gamrl_ray import MotifTask
 from gamrl_ray.results.folder import SweepFolder
 from tests.cluster.machines import Machine
 from tests.support.tiny_lm import tiny_model
-from tests.support.toy import ROOT, ended, sweep_without_ray, wait_until
+from tests.support.toy import ROOT, ended, sweep_here, wait_until
 
 pytestmark = pytest.mark.cluster
 EDITS = {
@@ -83,7 +83,7 @@ def test_a_cluster_runs_sweeps_on_both_nodes_and_survives_losing_one(machines, t
     fetched, calm = laptop.home / "fetched", tmp_path / "calm"
     assert len(hosts(fetched)) == 168 and set(hosts(fetched)) == {"head", "worker"}
     assert len(list(fetched.glob("cache/*"))) == 2 * 3, "one prior for each size and seed"
-    sweep_without_ray(MotifTask("smoke", "101101", 12), calm, num_samples=160, eval_seeds=2)
+    sweep_here(MotifTask("smoke", "101101", 12), calm, num_samples=160, eval_seeds=2)
     gamrl("tables", calm)
     assert (fetched / "tables/ratios.csv").read_text() == (calm / "tables/ratios.csv").read_text()
 

@@ -11,7 +11,7 @@ import pytest
 from gamrl_ray import MotifTask
 from gamrl_ray.results.folder import SweepFolder
 from tests.cluster.machines import GATEWAY, Machine
-from tests.support.toy import ROOT, outcomes, results, sweep_without_ray, wait_until
+from tests.support.toy import ROOT, outcomes, results, sweep_here, wait_until
 
 pytestmark = pytest.mark.cluster
 ADDRESSES = {"login": GATEWAY, "first": "10.77.0.2", "second": "10.77.0.3"}
@@ -105,7 +105,5 @@ def test_two_jobs_share_a_node_and_one_carries_on_after_its_time_limit(slurm, tm
     assert {each.provenance["host"] for each in records} == {"first", "second"}
     wait_until(lambda: "raylet" not in node.run("cat /proc/[0-9]*/comm 2>&1 || true"), seconds=60)
     calm = tmp_path / "calm"
-    sweep_without_ray(
-        MotifTask("smoke", "101101", 12), calm, sizes=[50], num_samples=100, eval_seeds=2
-    )
+    sweep_here(MotifTask("smoke", "101101", 12), calm, sizes=[50], num_samples=100, eval_seeds=2)
     assert results(shared / "long") == results(calm)

@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 
-from gamrl_ray.energy.tilt import Term
+from gamrl_ray.energy.target import Term
 from gamrl_ray.features.automata import NoAutomaton
 from gamrl_ray.features.specs import parse_feature
 from gamrl_ray.sequences.vocabulary import Vocabulary

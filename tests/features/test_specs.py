@@ -7,7 +7,8 @@ from Bio.Seq import reverse_complement
 
 from gamrl_ray.errors import UserError
 from gamrl_ray.features import regular_expression
-from gamrl_ray.features.specs import measure_all, parse_feature
+from gamrl_ray.features.feature import measure_all
+from gamrl_ray.features.specs import parse_feature
 from gamrl_ray.sequences.vocabulary import Vocabulary
 from gamrl_ray.tasks.motif.presets import feature_specs
 from tests.support.enumeration import BITS

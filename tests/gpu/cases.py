@@ -12,6 +12,7 @@ import gamrl_ray
 from gamrl_ray.models.devices import run_conditions
 from gamrl_ray.results.records import Setting
 from gamrl_ray.runs.executing import prepare, run_setting
+from gamrl_ray.runs.experiment import Experiment
 from gamrl_ray.runs.trained import Run
 from tests.support.tiny_lm import tiny_model
 
@@ -126,7 +127,7 @@ CASES = {
 def _suitable(task, size):
     for name in task.algorithms():
         try:
-            task.configured(name, size, {})
+            Experiment(task).configured(name, size, {})
         except gamrl_ray.UserError:
             continue
         yield name
@@ -137,8 +138,11 @@ def _runs(task, size, algorithms, device):
         Setting(size, name, 0, asdict(task.algorithms()[name]), task.variants()[0])
         for name in algorithms
     ]
-    prepared = prepare(task, settings[0].replicate, device)
-    return [run_setting(task, each, prepared, device, lambda point: None) for each in settings]
+    prepared = prepare(Experiment(task), settings[0], device)
+    return [
+        run_setting(Experiment(task), each, prepared, device, lambda point: None)
+        for each in settings
+    ]
 
 
 def _check_model(task, record, bundle):

@@ -9,11 +9,12 @@ import torch
 
 from gamrl_ray import EnergyTask
 from gamrl_ray.results.folder import SweepFolder
+from gamrl_ray.runs.experiment import Experiment
 from gamrl_ray.seeding import stream
 from tests.gpu import cases, networks
 from tests.gpu.pretend import pretend_gpu
 from tests.support.enumeration import BITS, random_network
-from tests.support.toy import ROOT, ended, outcomes, start_sweep
+from tests.support.toy import ROOT, ended, start_sweep
 
 ONE_GPU = {"RAY_OVERRIDE_RESOURCES": '{"GPU": 1}'}
 
@@ -51,7 +52,7 @@ def test_a_task_agrees_with_the_cpu(name, tmp_path):
 def test_a_driver_without_a_gpu_never_calls_an_energy_that_needs_one():
     task = EnergyTask(BITS, lambda batch: batch.tokens.cuda().sum(1), 3, function_device="cuda")
     assert task.id != replace(task, log_energy=lambda batch: -batch.tokens.cuda().sum(1)).id
-    assert task.configured("dpg_off", 8, {}).lr
+    assert Experiment(task).configured("dpg_off", 8, {}).lr
 
 
 def test_the_motif_sweep_and_its_tables_run_on_it(tmp_path):
@@ -69,8 +70,6 @@ def test_the_motif_sweep_and_its_tables_run_on_it(tmp_path):
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
 def test_a_reserved_gpu_that_pytorch_cannot_see_is_reported(tmp_path):
     arguments = ["--num-samples=2", "--eval-seeds=1", "--out", tmp_path]
-    status, output = ended(start_sweep(*arguments, "--gpus-per-trial=0.5", **ONE_GPU))
-    assert status == 2 and "finds none" in output and not outcomes(tmp_path), output
     status, output = ended(start_sweep(*arguments, **ONE_GPU))
     assert status == 0 and output.count("so its trials run on the CPU") == 1, output
 

@@ -4,7 +4,9 @@ import pytest
 import torch
 
 from gamrl_ray.energy.process import MotifProcess
-from gamrl_ray.evaluation.metrics import Evaluation, assess_policy
+from gamrl_ray.energy.target import Target
+from gamrl_ray.evaluation.assessment import assess_policy
+from gamrl_ray.evaluation.metrics import Evaluation
 from gamrl_ray.inference.pool import Pool, draw_until, effective_size, resample
 from gamrl_ray.inference.quasi_rejection import Pilot, QuasiRejection
 from gamrl_ray.inference.reference import Reference
@@ -89,8 +91,11 @@ def test_the_validation_sample_is_of_p_and_shares_no_draw_with_the_reference(gen
 
 def test_a_policys_figures_agree_with_enumeration(generator):
     reference = Reference.draw(energy, NOISE, 5000, 10**6, generator, 0)
-    evaluation = Evaluation(Problem(energy, NOISE, NOISE, None), reference, data=SPACE[:3])
-    metrics, warnings = assess_policy(evaluation, POLICY, generator)
+    evaluation = Evaluation(
+        Problem(Target(NOISE, energy=energy), NOISE, None), [reference], data=SPACE[:3]
+    )
+    found = assess_policy(evaluation, POLICY, generator)
+    metrics, warnings = found.metrics, found.warnings
     assert metrics["copied"] == pytest.approx(float(PI[:3].sum()), abs=0.02)
     assert 5000 * metrics["distinct"] == pytest.approx(float((1 - (1 - PI) ** 5000).sum()), abs=10)
     assert metrics["kl"] == pytest.approx(kl(P, PI), rel=0.05)
@@ -120,8 +125,10 @@ def test_a_collapsed_policy_scores_badly(generator):
     assert own.kl(own.log_proposal) == pytest.approx(0, abs=0.01), "its own samples are blind"
 
     reference = Reference.draw(process.log_prob, NOISE, 3000, 10**6, generator, 0)
-    evaluation = Evaluation(Problem(process.log_prob, NOISE, NOISE, None), reference)
-    metrics, _ = assess_policy(evaluation, collapsed, generator)
+    evaluation = Evaluation(
+        Problem(Target(NOISE, energy=process.log_prob), NOISE, None), [reference]
+    )
+    metrics = assess_policy(evaluation, collapsed, generator).metrics
     exact = kl(process.log_prob(SPACE).exp(), collapsed.log_prob(SPACE).exp())
     assert exact > 20 and metrics["kl"] == pytest.approx(exact, rel=0.05)
     assert metrics["tvd"] > 0.95 and metrics["distinct"] < 0.01
@@ -129,8 +136,8 @@ def test_a_collapsed_policy_scores_badly(generator):
 
 def test_a_thin_reference_is_warned_of(generator):
     reference = Reference.draw(energy, NOISE, 20, 40, generator, 0)
-    evaluation = Evaluation(Problem(energy, NOISE, NOISE, None), reference)
-    assert "too low to trust" in assess_policy(evaluation, POLICY, generator)[1][0]
+    evaluation = Evaluation(Problem(Target(NOISE, energy=energy), NOISE, None), [reference])
+    assert "too low to trust" in assess_policy(evaluation, POLICY, generator).warnings[0]
 
 
 @pytest.mark.parametrize("beta", [0.5, 2, 10])

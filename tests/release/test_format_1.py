@@ -1,4 +1,4 @@
-"""Files that release 1.0.0 wrote. Neither they nor the values expected of them ever change."""
+"""Files that commit 467dc09 wrote. Neither they nor the values expected of them ever change."""
 
 import csv
 import json
@@ -7,8 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from gamrl_ray import MotifTask, load_run, run_sweep
-from gamrl_ray.results.records import RESULTS_VERSION
+from gamrl_ray import MotifTask, UserError, load_run, run_sweep
 from gamrl_ray.storage import FORMAT, Bundle
 
 STORED = Path(__file__).parent / "format_1"
@@ -32,19 +31,11 @@ def test_a_sweep_gives_the_tables_that_it_gave(copy, gamrl):
     assert numbers(copy / "sweep/tables/ratios.csv") == pytest.approx(corrected)
 
 
-def test_a_sweep_is_extended_and_keeps_what_it_had(copy):
-    before = {path: path.read_bytes() for path in copy.glob("sweep/*/*")}
-    task = MotifTask("smoke", "1011", length=8)
-    result = run_sweep(task, out=copy / "sweep", num_samples=6, eval_seeds=3)
-    assert [record.status for record in result.records] == ["ok"] * (6 + 2 * 3)
-    assert before == {path: path.read_bytes() for path in before}
-    for record in result.records:
-        is_old = copy / f"sweep/records/{record.run_id}.json" in before
-        assert record.results_version == (1 if is_old else RESULTS_VERSION)
-        assert record.run_id == record.setting.run_id(task.id)
-    for name in ("ratios.md", "ratios.tex", "report.html"):
-        assert "Mixed results versions" in (copy / "sweep/tables" / name).read_text()
-    assert "mixed_versions" in (copy / "sweep/tables/ratios.csv").read_text()
+def test_carrying_it_on_is_refused_with_advice_and_changes_nothing(copy):
+    before = {path: path.read_bytes() for path in copy.rglob("*") if path.is_file()}
+    with pytest.raises(UserError, match="choose another --out"):
+        run_sweep(MotifTask("smoke", "1011", length=8), out=copy / "sweep", num_samples=6)
+    assert before == {path: path.read_bytes() for path in copy.rglob("*") if path.is_file()}
 
 
 @pytest.mark.parametrize(

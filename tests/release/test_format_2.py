@@ -6,8 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from gamrl_ray import MotifTask, load_run, run_sweep
+from gamrl_ray import MotifTask, load_run
+from gamrl_ray.results.folder import SweepFolder
 from gamrl_ray.storage import Bundle
+from tests.support.toy import sweep_here
 
 STORED = Path(__file__).parent / "format_2"
 
@@ -56,6 +58,9 @@ def test_a_sweep_gives_its_tables_and_its_winner_and_carries_on(copy, gamrl, tmp
     assert load_run(tmp_path / "again").record.run_id == load_run(sweep).record.run_id
 
     before = {path: path.read_bytes() for path in sweep.glob("records/*")}
-    result = run_sweep(MotifTask("smoke", "1011", length=8), out=sweep, num_samples=3, eval_seeds=2)
-    assert [record.status for record in result.records] == ["ok"] * 5
+    ran = sweep_here(MotifTask("smoke", "1011", length=8), sweep, num_samples=3, eval_seeds=2)
+    ranking = SweepFolder(sweep).ranking(print)
+    assert [record.status for record in ranking.runs()] == ["ok"] * 5
+    assert [each.proposal for each in ran if each.phase == "search"] == [2]
+    assert "carried on by a later release" in ranking.plan.layout.notes[-1]
     assert before == {path: path.read_bytes() for path in before}

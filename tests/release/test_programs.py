@@ -1,7 +1,6 @@
 """Programs that follow the released docs, which must keep working."""
 
-import subprocess
-import sys
+import runpy
 
 import pytest
 
@@ -87,6 +86,7 @@ print(metrics["kl"] / metrics["kl_prior"])
     [(ALGORITHM, 0.2), (TASK, 1e-12), (MATCHING_TASK, 0.2)],
     ids=["algorithm", "task", "matching"],
 )
-def test_it_runs_unchanged(program, most, tmp_path):
+def test_it_runs_unchanged(program, most, tmp_path, capsys):
     (tmp_path / "program.py").write_text(program)
-    assert 0 <= float(subprocess.check_output([sys.executable, tmp_path / "program.py"])) < most
+    runpy.run_path(str(tmp_path / "program.py"), run_name="__main__")
+    assert 0 <= float(capsys.readouterr().out) < most

@@ -16,7 +16,7 @@ from gamrl_ray.report.publish import write_report
 from gamrl_ray.report.statistics import estimate, holm, p_value
 from gamrl_ray.results.folder import SweepFolder
 from tests.report.test_tables import HOSTILE, by_seed, rows
-from tests.support.toy import ToyTask, sweep_without_ray
+from tests.support.toy import ToyTask, sweep_here
 
 pytestmark = pytest.mark.xdist_group("reviewers")
 
@@ -25,7 +25,7 @@ pytestmark = pytest.mark.xdist_group("reviewers")
 def folder(tmp_path_factory):
     folder, task = SweepFolder(tmp_path_factory.mktemp("sweep")), MotifTask("smoke", "101101", 12)
     names = ["dpg_off", "reinforce", "log_variance"]
-    sweep_without_ray(task, folder.path, sizes=[50], num_samples=3, eval_seeds=2, algorithms=names)
+    sweep_here(task, folder.path, sizes=[50], num_samples=3, eval_seeds=2, algorithms=names)
     write_report(folder.ranking(print), folder.tables)
     return folder
 
@@ -94,7 +94,7 @@ def test_latex_has_labels_minus_signs_the_best_in_bold_and_an_sd(folder, gamrl, 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs TeX, which .ci/run installs")
 def test_every_table_compiles_and_fits_its_page(folder, tmp_path):
     names = ["plain", "other", "third"]
-    sweep_without_ray(
+    sweep_here(
         ToyTask(HOSTILE),
         tmp_path,
         sizes=range(1, 11),

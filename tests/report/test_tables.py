@@ -11,10 +11,10 @@ from gamrl_ray.report.publish import write_report
 from gamrl_ray.report.result_tables import Results
 from gamrl_ray.report.statistics import Estimate, estimate, ratios
 from gamrl_ray.report.table import Table, parts
+from gamrl_ray.results.cells import Cell
 from gamrl_ray.results.folder import SweepFolder
-from gamrl_ray.results.plan import Cell
 from gamrl_ray.results.ranking import Ranking
-from tests.support.toy import ToyTask, sweep_without_ray
+from tests.support.toy import ToyTask, sweep_here
 
 HOSTILE = r"=<script>_a_ *b* | $c^2$ \end{table} 100% [red]&amp; {{ 1 }}"
 pytestmark = pytest.mark.xdist_group("tables")
@@ -23,7 +23,7 @@ pytestmark = pytest.mark.xdist_group("tables")
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     folder = SweepFolder(tmp_path_factory.mktemp("sweep"))
-    sweep_without_ray(ToyTask(HOSTILE), folder.path, num_samples=12, algorithms=["plain", "other"])
+    sweep_here(ToyTask(HOSTILE), folder.path, num_samples=12, algorithms=["plain", "other"])
     write_report(folder.ranking(print), folder.tables)
     return folder
 
@@ -85,7 +85,7 @@ def test_the_same_records_give_the_same_bytes(folder, tmp_path):
 
 @pytest.mark.parametrize("runs", [0, 5, 15])
 def test_an_unfinished_sweep_is_marked_in_every_format(gamrl, tmp_path, runs):
-    sweep_without_ray(ToyTask(), tmp_path, num_samples=6, stop_after=runs)
+    sweep_here(ToyTask(), tmp_path, num_samples=6, stop_after=runs)
     assert f"partial: {runs} of 16 runs" in gamrl("tables", tmp_path)[1]
     for name in ("ratios.csv", "ratios.md", "ratios.tex", "report.html"):
         assert "partial" in (tmp_path / "tables" / name).read_text()

@@ -9,7 +9,7 @@ from gamrl_ray import MdpTask, UserError, run_sweep, train
 from gamrl_ray.results.folder import SweepFolder
 from gamrl_ray.results.mirror import Mirror
 from gamrl_ray.results.ownership import locked
-from tests.support.toy import ToyTask, sweep_without_ray
+from tests.support.toy import ToyTask, sweep_here
 
 
 def contents(folder):
@@ -24,7 +24,7 @@ def write(path, text="the user's own"):
 
 @pytest.fixture(scope="module")
 def finished(tmp_path_factory):
-    sweep_without_ray(ToyTask(), out := tmp_path_factory.mktemp("toy"), sizes=[1], num_samples=2)
+    sweep_here(ToyTask(), out := tmp_path_factory.mktemp("toy"), sizes=[1], num_samples=2)
     return out
 
 

@@ -1,5 +1,6 @@
 """A task that takes no time, with faults on request, and ways to sweep it."""
 
+import io
 import math
 import os
 import random
@@ -7,21 +8,21 @@ import signal
 import subprocess
 import sys
 import time
-from dataclasses import dataclass
+from collections.abc import Callable
+from contextlib import contextmanager, redirect_stderr
+from dataclasses import dataclass, field
 from pathlib import Path
-
-import torch
 
 from gamrl_ray.options import Tunable, option
 from gamrl_ray.results.folder import SweepFolder
 from gamrl_ray.results.layout import Layout, Panel, Quantity, Ratio
-from gamrl_ray.runs.executing import Pruned, prepare, run_setting
+from gamrl_ray.results.records import example_table
+from gamrl_ray.seeding import CPU
 from gamrl_ray.storage import Bundle
-from gamrl_ray.sweep.config import write_config
-from gamrl_ray.sweep.planning import make_plan
-from gamrl_ray.sweep.scheduler import Failure, Scheduler
+from gamrl_ray.sweep.driver import completed
+from gamrl_ray.sweep.jobs import Failure, do_job
 from gamrl_ray.sweep.settings import SweepSettings
-from gamrl_ray.tasks.base import Outcome, Task, exhibit
+from gamrl_ray.tasks.base import Outcome, Task
 
 ROOT = Path(__file__).parents[2]
 LOSS = Quantity("loss", "loss")
@@ -69,7 +70,7 @@ class ToyTask(Task):
             report({"step": step, "loss": loss + (9 - step) / 100})
         if self.controls and (algorithm.lr == Toy.lr or replicate.phase == "eval"):
             self._obey(self.controls, f"{algorithm.name}-{replicate.size}-{replicate.seed}")
-        exhibits = [exhibit("Text", ["text"], [[self.label]], is_shareable=True)]
+        exhibits = [example_table("Text", ["text"], [[self.label]], is_shareable=True)]
         return Outcome({"loss": loss, "base": base}, None, exhibits)
 
     @staticmethod
@@ -89,43 +90,43 @@ class ToyTask(Task):
             time.sleep(0.1)
 
 
-def sweep_without_ray(
+@dataclass
+class InProcessWorkers:
+    """A stand-in for Ray. Jobs end in random order, and `fails` picks runs that raise."""
+
+    slots: int = 1
+    generator: random.Random = field(default_factory=random.Random)
+    stop_after: int | None = None
+    fails: Callable = field(default=lambda setting: False)
+    done: list = field(default_factory=list)
+
+    @contextmanager
+    def started(self, experiment, plan, cells):
+        self.experiment = experiment
+        yield 1
+
+    def run(self, scheduler, watch):
+        running = []
+        while not scheduler.is_finished and len(self.done) != self.stop_after:
+            while len(running) < self.slots and (job := scheduler.next_job()):
+                running.append(job)
+            job = running.pop(self.generator.randrange(len(running)))
+            if job.preparation and self.fails(job.setting):
+                scheduler.failed(job, Failure("RuntimeError: as ordered"))
+                continue
+            prepared = job.preparation and Bundle.read(scheduler.folder.cache_path(job.preparation))
+            scheduler.done(job, *do_job(self.experiment, job, prepared, CPU))
+            self.done += [job.setting] if job.preparation else []
+
+
+def sweep_here(
     task, out, slots=1, shuffle=0, stop_after=None, say=print, fails=lambda x: False, **settings
 ):
-    """The real scheduler, with jobs that end in random order. Returns the jobs that it ran."""
-    folder, cpu, generator = SweepFolder(out), torch.device("cpu"), random.Random(shuffle)
-    stored = folder.read_plan() if folder.plan_path.exists() else None
-    asked = SweepSettings(out=out, **settings)
-    plan = make_plan(task, asked, stored, say)
-    folder.write_plan(plan)
-    write_config(folder.config_path, task, plan)
-    scheduler, running, done = Scheduler(task, folder, plan, 0, asked.retry_failed, say), [], []
-    scheduler.start(plan)
-    while not scheduler.is_finished and len(done) != stop_after:
-        while len(running) < slots and (job := scheduler.next_job()):
-            running.append(job)
-        job = running.pop(generator.randrange(len(running)))
-        if job.setting is None:
-            scheduler.prepared(job, prepare(task, job.replicate, cpu))
-            continue
-        if fails(job.setting):
-            scheduler.failed(job, Failure("RuntimeError: as ordered"))
-            continue
-        prepared = Bundle.read(folder.cache_path(scheduler.cache_key(job.replicate)))
-        scheduler.finished(*run_setting(task, job.setting, prepared, cpu, _pruner(job.threshold)))
-        done.append(job.setting)
-    return done
-
-
-def _pruner(threshold):
-    curve = []
-
-    def watch(point):
-        curve.append(point)
-        if threshold and threshold.is_missed_by(curve):
-            raise Pruned
-
-    return watch
+    """The product's driver on those workers, without the tables. Returns the settings that ran."""
+    workers = InProcessWorkers(slots, random.Random(shuffle), stop_after, fails)
+    asked = SweepSettings(**{"out": out, "wandb_mode": "disabled"} | settings)
+    with redirect_stderr(io.StringIO()), completed(task, asked, workers, say):
+        return workers.done
 
 
 def outcomes(folder):

@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from gamrl_ray import DataTask
-from tests.support.toy import sweep_without_ray
+from tests.support.toy import sweep_here
 
 
 @pytest.mark.parametrize(
@@ -35,6 +35,6 @@ def test_a_bad_config_gets_one_line(gamrl, tmp_path, config, message):
 def test_a_config_names_files_so_that_it_works_from_any_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "x.txt").write_text("\n".join(map(str, range(100))))
-    sweep_without_ray(DataTask("x.txt", moment="ends:7=0.5"), "out", stop_after=0)
+    sweep_here(DataTask("x.txt", moment="ends:7=0.5"), "out", stop_after=0)
     config = yaml.safe_load((tmp_path / "out/config.yaml").read_text())
     assert (config["file"], config["moment"]) == (os.fspath(tmp_path / "x.txt"), ["ends:7=0.5"])

@@ -4,10 +4,12 @@ import csv
 import ipaddress
 import json
 import os
+import runpy
 import subprocess
 import sys
 from contextlib import suppress
 
+import numpy as np
 import pytest
 import ray  # noqa: F401  It puts its own copy of psutil on the path.
 
@@ -102,16 +104,15 @@ def test_each_trial_has_an_offline_wandb_run(swept):
     assert logged["summary"]["ce_policy"] == record.metrics["ce_policy"]
 
 
-def test_the_custom_energy_script_runs_on_workers_and_finds_the_isings_z(tmp_path):
+def test_the_custom_energy_script_finds_the_isings_z(tmp_path, monkeypatch, without_ray):
     script, budget = (ROOT / "sweeps/custom_energy_sweep.py").read_text(), "num_samples=4,"
     assert budget in script
-    shorter = script.replace(budget, "num_samples=2, fix={'max_updates': 400},")
+    shorter = script.replace(
+        budget, "num_samples=1, algorithms=['dpg_off'], fix={'max_updates': 400},"
+    )
     (tmp_path / "ising.py").write_text(shorter.replace("eval_seeds=2", "eval_seeds=1"))
-    driver = python(tmp_path, tmp_path / "ising.py")
-    _, messages = driver.communicate()
-    assert driver.returncode == 0, messages
-    import numpy as np
-
+    monkeypatch.chdir(tmp_path)
+    runpy.run_path("ising.py", run_name="__main__")
     transfer = np.exp([[0.6 + 0.1, -0.6], [-0.6, 0.6 - 0.1]])
     log_z = np.log(np.trace(np.linalg.matrix_power(transfer, 16)))
     metrics = load_run(tmp_path / "results/ising").metrics

@@ -16,7 +16,7 @@ from tests.support.toy import (
     outcomes,
     results,
     start_sweep,
-    sweep_without_ray,
+    sweep_here,
     wait_until,
 )
 
@@ -51,7 +51,7 @@ def test_a_new_head_carries_on_from_the_mirror_and_its_checkpoints(aws, tmp_path
     assert all((tmp_path / "second/records" / k).read_bytes() == v for k, v in done.items())
     assert not any(each["Size"] for each in held("checkpoints"))
     assert not (tmp_path / "second/checkpoints").exists()
-    sweep_without_ray(MOTIF, tmp_path / "calm", **SETTINGS)
+    sweep_here(MOTIF, tmp_path / "calm", **SETTINGS)
     assert results(tmp_path / "second") == results(tmp_path / "calm")
     assert (
         gamrl("tables", uri, "--out", tmp_path / "tables")[1]
@@ -62,7 +62,7 @@ def test_a_new_head_carries_on_from_the_mirror_and_its_checkpoints(aws, tmp_path
 
 def test_an_outage_delays_only_the_copy(aws, tmp_path, capsys):
     uri = "s3://late/toy"
-    sweep_without_ray(ToyTask(), tmp_path / "sweep", num_samples=4)
+    sweep_here(ToyTask(), tmp_path / "sweep", num_samples=4)
     assert len(run_sweep(ToyTask(), out=tmp_path / "sweep", mirror=uri).records) == 14
     assert f"{uri} is behind" in capsys.readouterr().err
     aws.client("s3", "us-east-1").create_bucket(Bucket="late")
@@ -73,17 +73,17 @@ def test_an_outage_delays_only_the_copy(aws, tmp_path, capsys):
 
 def test_a_mirror_takes_each_change_once_and_no_other_sweep(tmp_path):
     ours, other = SweepFolder(tmp_path / "ours"), SweepFolder(tmp_path / "other")
-    sweep_without_ray(ToyTask(), ours.path, num_samples=4, fails=lambda x: x.seed == 3)
+    sweep_here(ToyTask(), ours.path, num_samples=4, fails=lambda x: x.seed == 3)
     mirror = Mirror(str(tmp_path / "mirror"))
     assert next(iter(list(mirror.push(ours)))) == "sweep.json" and not list(mirror.push(ours))
-    sweep_without_ray(ToyTask(), ours.path, retry_failed=True)
+    sweep_here(ToyTask(), ours.path, retry_failed=True)
     assert sum(name.startswith("records/") for name in Mirror(mirror.uri).push(ours)) == 2
     assert outcomes(tmp_path / "mirror") == outcomes(ours.path)
-    sweep_without_ray(ToyTask(), other.path, num_samples=2)
+    sweep_here(ToyTask(), other.path, num_samples=2)
     for attempt in (Mirror(mirror.uri).pull, lambda x: list(Mirror(mirror.uri).push(x))):
         with pytest.raises(UserError, match="holds another sweep"):
             attempt(other)
-    sweep_without_ray(ToyTask(), other.path, num_samples=4)  # as by a head that met an outage
+    sweep_here(ToyTask(), other.path, num_samples=4)  # as by a head that met an outage
     assert list(Mirror(mirror.uri).push(other)) and Mirror(mirror.uri).pull(other)
     with pytest.raises(UserError, match="no place for a mirror"):
         Mirror("nowhere://x")
@@ -91,9 +91,9 @@ def test_a_mirror_takes_each_change_once_and_no_other_sweep(tmp_path):
 
 def test_an_older_copys_failure_never_replaces_the_mirrors_result(tmp_path):
     old, new = SweepFolder(tmp_path / "old"), SweepFolder(tmp_path / "new")
-    sweep_without_ray(ToyTask(), old.path, num_samples=2, fails=lambda x: x.seed == 3)
+    sweep_here(ToyTask(), old.path, num_samples=2, fails=lambda x: x.seed == 3)
     shutil.copytree(old.path, new.path)
-    sweep_without_ray(ToyTask(), new.path, retry_failed=True)
+    sweep_here(ToyTask(), new.path, retry_failed=True)
     for folder in (new, old):
         list(Mirror(str(tmp_path / "mirror")).push(folder))
     assert outcomes(tmp_path / "mirror") == outcomes(new.path) != outcomes(old.path)
@@ -103,12 +103,12 @@ def test_an_older_copys_failure_never_replaces_the_mirrors_result(tmp_path):
 
 def test_a_checkpoint_that_has_gone_from_the_mirror_stops_no_push(tmp_path):
     folder, mirror = SweepFolder(tmp_path / "sweep"), Mirror(str(tmp_path / "mirror"))
-    sweep_without_ray(ToyTask(), folder.path, num_samples=2, stop_after=1)
+    sweep_here(ToyTask(), folder.path, num_samples=2, stop_after=1)
     Bundle().write(checkpoint := folder.checkpoint_path("0" * 16))
     list(mirror.push(folder))
     checkpoint.unlink()
     (tmp_path / "mirror/checkpoints" / checkpoint.name).unlink()
-    sweep_without_ray(ToyTask(), folder.path)
+    sweep_here(ToyTask(), folder.path)
     assert list(mirror.push(folder)) and outcomes(tmp_path / "mirror") == outcomes(folder.path)
 
 

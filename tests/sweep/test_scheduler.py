@@ -6,14 +6,16 @@ from collections import Counter
 import pytest
 
 from gamrl_ray import MotifTask, UserError
+from gamrl_ray.results.cells import Cell
 from gamrl_ray.results.folder import SweepFolder
-from gamrl_ray.results.plan import Cell
 from gamrl_ray.results.records import Record
+from gamrl_ray.runs.experiment import Experiment
 from gamrl_ray.storage import Bundle
+from gamrl_ray.sweep.jobs import Failure
 from gamrl_ray.sweep.planning import make_plan, sized_for
-from gamrl_ray.sweep.scheduler import Failure, Scheduler
+from gamrl_ray.sweep.scheduler import Scheduler
 from gamrl_ray.sweep.settings import SweepSettings
-from tests.support.toy import ToyTask, outcomes, sweep_without_ray
+from tests.support.toy import ToyTask, outcomes, sweep_here
 
 TASK = ToyTask()
 
@@ -25,16 +27,16 @@ def winners(folder):
 
 def test_results_depend_on_neither_order_nor_interruptions(tmp_path):
     settings = {"num_samples": 30, "tuning_seeds": 2}
-    calm = sweep_without_ray(TASK, tmp_path / "calm", **settings)
+    calm = sweep_here(TASK, tmp_path / "calm", **settings)
     rough = []
     for n in range(12):
-        rough += sweep_without_ray(TASK, tmp_path / "rough", 7, n, stop_after=7, **settings)
+        rough += sweep_here(TASK, tmp_path / "rough", 7, n, stop_after=7, **settings)
     assert outcomes(tmp_path / "calm") == outcomes(tmp_path / "rough")
     assert len(rough) == len(calm) == 30 * 2 + 2 * 5
 
 
 def test_the_search_starts_from_the_default_and_finds_the_optimum(tmp_path):
-    ran = sweep_without_ray(TASK, tmp_path, num_samples=41)
+    ran = sweep_here(TASK, tmp_path, num_samples=41)
     assert Counter(x.size for x in ran if x.phase == "search") == {1: 21, 2: 20}
     assert {x.params["lr"] for x in ran if x.proposal == 0} == {0.02}
     assert {x.seed for x in ran if x.phase == "search"} == {1000}
@@ -45,33 +47,33 @@ def test_the_search_starts_from_the_default_and_finds_the_optimum(tmp_path):
 
 
 def test_a_diverged_run_never_wins(tmp_path):
-    sweep_without_ray(TASK, tmp_path, num_samples=20, sizes=range(1, 6))
+    sweep_here(TASK, tmp_path, num_samples=20, sizes=range(1, 6))
     assert "diverged" in {status for _, status, *_ in outcomes(tmp_path).values()}
     assert all(params["lr"] <= 0.04 for params in winners(tmp_path).values())
 
 
 def test_a_larger_budget_runs_only_what_is_new(tmp_path):
     settings = {"sizes": range(1, 6)}
-    sweep_without_ray(TASK, tmp_path, num_samples=20, **settings)
+    sweep_here(TASK, tmp_path, num_samples=20, **settings)
     before = winners(tmp_path)
-    ran = sweep_without_ray(TASK, tmp_path, num_samples=30)
+    ran = sweep_here(TASK, tmp_path, num_samples=30)
     changed = {size for size, params in winners(tmp_path).items() if params != before[size]}
     assert sum(x.phase == "search" for x in ran) == 10
     assert 0 < len(changed) < 5 and {x.size for x in ran if x.phase == "eval"} == changed
-    sweep_without_ray(TASK, tmp_path / "at once", num_samples=30, **settings)
+    sweep_here(TASK, tmp_path / "at once", num_samples=30, **settings)
     assert winners(tmp_path) == winners(tmp_path / "at once")
 
 
 def test_new_sizes_algorithms_and_seeds_run_only_what_is_new(tmp_path):
     said = []
-    sweep_without_ray(TASK, tmp_path, num_samples=6, eval_seeds=2)
-    assert sweep_without_ray(TASK, tmp_path, num_samples=6) == []
-    ran = sweep_without_ray(TASK, tmp_path, say=said.append, sizes=[3])
+    sweep_here(TASK, tmp_path, num_samples=6, eval_seeds=2)
+    assert sweep_here(TASK, tmp_path, num_samples=6) == []
+    ran = sweep_here(TASK, tmp_path, say=said.append, sizes=[3])
     assert Counter((x.size, x.phase) for x in ran) == {(3, "search"): 3, (3, "eval"): 2}
     assert "budget of 3 trials" in said[0]
-    ran = sweep_without_ray(TASK, tmp_path, algorithms=["other"])
+    ran = sweep_here(TASK, tmp_path, algorithms=["other"])
     assert Counter(x.algorithm for x in ran) == {"other": 15}
-    assert Counter(x.seed for x in sweep_without_ray(TASK, tmp_path, eval_seeds=3)) == {2: 6}
+    assert Counter(x.seed for x in sweep_here(TASK, tmp_path, eval_seeds=3)) == {2: 6}
 
 
 @pytest.mark.parametrize(
@@ -79,19 +81,19 @@ def test_new_sizes_algorithms_and_seeds_run_only_what_is_new(tmp_path):
     [(ToyTask("new"), {}, "--label"), (TASK, {"tuning_seeds": 2}, "--tuning-seeds")],
 )
 def test_an_incomparable_setting_is_refused_by_name(tmp_path, task, settings, name):
-    sweep_without_ray(TASK, tmp_path, num_samples=2)
+    sweep_here(TASK, tmp_path, num_samples=2)
     with pytest.raises(UserError, match=f"{name} has changed"):
-        sweep_without_ray(task, tmp_path, **settings)
+        sweep_here(task, tmp_path, **settings)
 
 
 @pytest.mark.parametrize("content", ['{"format": 1, "run_id', "", '{"format": 1}'])
 def test_a_damaged_record_is_reported_and_run_again(tmp_path, content):
-    ran, said = sweep_without_ray(TASK, tmp_path, num_samples=16), []
+    ran, said = sweep_here(TASK, tmp_path, num_samples=16), []
     before = outcomes(tmp_path)
     SweepFolder(tmp_path).record_path(ran[1].run_id(TASK.id)).write_text(content)
     for cached in tmp_path.glob("cache/*"):
         cached.write_text(content)
-    assert sweep_without_ray(TASK, tmp_path, say=said.append) == [ran[1]]
+    assert sweep_here(TASK, tmp_path, say=said.append) == [ran[1]]
     assert "runs it again" in said[0] and outcomes(tmp_path) == before
 
 
@@ -101,9 +103,9 @@ def statuses(folder):
 
 @pytest.mark.parametrize("tuning_seeds", [1, 2])
 def test_a_retry_keeps_each_failed_runs_setting_and_replaces_its_record(tmp_path, tuning_seeds):
-    sweep_without_ray(TASK, tmp_path, fails=bool, num_samples=24, tuning_seeds=tuning_seeds)
+    sweep_here(TASK, tmp_path, fails=bool, num_samples=24, tuning_seeds=tuning_seeds)
     failed = set(outcomes(tmp_path))
-    ran = sweep_without_ray(TASK, tmp_path, retry_failed=True)
+    ran = sweep_here(TASK, tmp_path, retry_failed=True)
     assert {x.run_id(TASK.id) for x in ran if x.phase == "search"} == failed
     assert "failed" not in {status for _, status, *_ in outcomes(tmp_path).values()}
 
@@ -111,8 +113,8 @@ def test_a_retry_keeps_each_failed_runs_setting_and_replaces_its_record(tmp_path
 @pytest.mark.parametrize("tuning_seeds", [1, 2])
 def test_failed_records_never_hide_a_retry_with_other_settings(tmp_path, tuning_seeds):
     settings = {"num_samples": 24, "tuning_seeds": tuning_seeds}
-    sweep_without_ray(TASK, tmp_path / "failed", fails=bool, **settings)
-    sweep_without_ray(TASK, tmp_path / "retried", **settings)
+    sweep_here(TASK, tmp_path / "failed", fails=bool, **settings)
+    sweep_here(TASK, tmp_path / "retried", **settings)
     before, best = statuses(tmp_path / "retried"), winners(tmp_path / "retried")
     kept = {path.name for path in tmp_path.glob("retried/records/*")}
     stale = [path for path in tmp_path.glob("failed/records/*") if path.name not in kept]
@@ -120,13 +122,13 @@ def test_failed_records_never_hide_a_retry_with_other_settings(tmp_path, tuning_
         path.rename(tmp_path / "retried/records" / path.name)
     assert len(stale) > 8
     assert (statuses(tmp_path / "retried"), winners(tmp_path / "retried")) == (before, best)
-    assert sweep_without_ray(TASK, tmp_path / "retried", retry_failed=True) == []
+    assert sweep_here(TASK, tmp_path / "retried", retry_failed=True) == []
 
 
 def started(task, folder, slots=1, **settings):
-    plan = sized_for(make_plan(task, SweepSettings(**settings), None, print), slots)
-    scheduler = Scheduler(task, SweepFolder(folder), plan, 2, False, print)
-    scheduler.start(plan)
+    plan, cells = make_plan(Experiment(task), SweepSettings(**settings), None, print)
+    scheduler = Scheduler(SweepFolder(folder), plan, 2, False, print)
+    scheduler.start(sized_for(plan, slots), cells)
     return scheduler
 
 
@@ -137,7 +139,7 @@ def test_a_preparation_that_always_raises_fails_its_runs_and_ends(tmp_path):
         attempts += 1
     assert scheduler.is_finished and attempts == 3
     assert [status for _, status, *_ in outcomes(tmp_path).values()] == ["failed"] * 6
-    assert scheduler.ranking.winner(Cell(1, "plain")) is None
+    assert scheduler.ranking.winner(Cell({"size": 1, "algorithm": "plain"})) is None
 
 
 def test_the_default_grid_keeps_64_slots_busy_and_prepares_each_prior_once(tmp_path):
@@ -145,15 +147,15 @@ def test_the_default_grid_keeps_64_slots_busy_and_prepares_each_prior_once(tmp_p
     generator, running, now, starts, preparations = random.Random(0), [], 0.0, [], Counter()
     while not scheduler.is_finished:
         while len(running) < 64 and (job := scheduler.next_job()):
-            end = now + (generator.uniform(15, 25) if job.setting else generator.random() / 100)
+            end = now + (generator.uniform(15, 25) if job.preparation else generator.random() / 100)
             heapq.heappush(running, (end, job))
-            starts += [(now, end)] * bool(job.setting and job.setting.phase == "search")
+            starts += [(now, end)] * bool(job.preparation and job.setting.phase == "search")
         now, job = heapq.heappop(running)
-        if job.setting is None:
-            preparations[job.replicate] += 1
-            scheduler.prepared(job, Bundle())
+        if not job.preparation:
+            preparations[job.setting.replicate] += 1
+            scheduler.done(job, None, Bundle())
         else:
-            scheduler.finished(Record(job.key, job.setting, "ok", 0, {"ce_validation": now}), None)
+            scheduler.done(job, Record(job.key, job.setting, "ok", 0, {"ce_validation": now}), None)
     last = starts[-1][0]
     assert sum(min(end, last) - start for start, end in starts) > 0.95 * 64 * last
     assert list(preparations.values()) == [1] * 30

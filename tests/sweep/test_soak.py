@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from gamrl_ray import MotifTask
-from tests.support.toy import ended, results, start_sweep, sweep_without_ray, wait_until
+from tests.support.toy import ended, results, start_sweep, sweep_here, wait_until
 
 pytestmark = pytest.mark.soak
 KILLS, TRIALS = 20, 60
@@ -48,7 +48,7 @@ def test_a_rough_sweep_gives_the_calm_table(tmp_path, gamrl):
         victims.clear()
     status, output = ended(driver)
     assert status == 0, output
-    sweep_without_ray(MotifTask("smoke", "101101", 12), calm, num_samples=TRIALS, eval_seeds=2)
+    sweep_here(MotifTask("smoke", "101101", 12), calm, num_samples=TRIALS, eval_seeds=2)
     gamrl("tables", calm)
     assert (rough / "tables/ratios.csv").read_bytes() == (calm / "tables/ratios.csv").read_bytes()
     assert results(rough) == results(calm) and not (rough / "checkpoints").exists()

@@ -10,13 +10,14 @@ from scipy.stats import ttest_1samp
 from gamrl_ray import EnergyTask, LogRange, MotifTask, UserError
 from gamrl_ray.options import Choice, Range
 from gamrl_ray.report.result_tables import Results
+from gamrl_ray.results.cells import Cell
 from gamrl_ray.results.folder import SweepFolder
-from gamrl_ray.results.plan import Cell
+from gamrl_ray.runs.experiment import Experiment
 from gamrl_ray.sweep.config import parse_config, read_config, write_config
 from gamrl_ray.sweep.planning import make_plan
 from gamrl_ray.sweep.settings import SweepSettings
 from tests.support.enumeration import BITS
-from tests.support.toy import ToyTask, outcomes, sweep_without_ray
+from tests.support.toy import ToyTask, outcomes, sweep_here
 
 MOTIF = MotifTask("smoke", "101", length=6, max_updates=2)
 ONE = {"sizes": [1], "eval_seeds": 2}
@@ -24,7 +25,7 @@ SMALL = {"sizes": [20], "eval_seeds": 1}
 
 
 def spaces(task=MOTIF, **settings):
-    return make_plan(task, SweepSettings(**settings), None, print).spaces
+    return make_plan(Experiment(task), SweepSettings(**settings), None, print)[0].spaces
 
 
 def trials(folder):
@@ -87,7 +88,7 @@ def test_a_setting_that_the_task_cannot_take_is_refused():
 def test_a_setting_without_effect_is_not_searched(tmp_path):
     assert set(spaces(fix=["swap_test=never"])["dpg_off"].dimensions) == {"lr"}
     assert set(spaces(fix=["swap_test=always"])["dpg_off"].dimensions) == {"lr", "swap_interval"}
-    ran = sweep_without_ray(MOTIF, tmp_path, num_samples=12, algorithms=["dpg_off"], **SMALL)
+    ran = sweep_here(MOTIF, tmp_path, num_samples=12, algorithms=["dpg_off"], **SMALL)
     margins = {x.params["swap_margin"] for x in ran if x.params["swap_test"] in ("always", "never")}
     assert margins == {0} and len({x.params["swap_margin"] for x in ran}) > 1
 
@@ -101,21 +102,21 @@ def test_each_sampler_stays_in_range_and_depends_on_neither_order_nor_interrupti
         "sampler": sampler,
         "num_samples": 14,
     }
-    sweep_without_ray(ToyTask(), tmp_path / "calm", **settings)
+    sweep_here(ToyTask(), tmp_path / "calm", **settings)
     for n in range(6):
-        sweep_without_ray(ToyTask(), tmp_path / "rough", 5, n, stop_after=3, **settings)
+        sweep_here(ToyTask(), tmp_path / "rough", 5, n, stop_after=3, **settings)
     assert outcomes(tmp_path / "calm") == outcomes(tmp_path / "rough")
     tried = [(x.params["lr"], x.params["name"]) for x in trials(tmp_path / "calm")]
     assert len(set(tried)) == 14 and all(1e-4 <= lr <= 1e-2 for lr, _ in tried)
     assert sampler == "tpe" or sum(lr < 1.1e-3 for lr, _ in tried) >= 4, "a log scale"
-    sweep_without_ray(ToyTask(), tmp_path / "other", **settings, search_seed=1)
+    sweep_here(ToyTask(), tmp_path / "other", **settings, search_seed=1)
     assert trials(tmp_path / "other") != trials(tmp_path / "calm")
 
 
 def test_a_grid_runs_each_point_once_and_only_the_new_ones_when_widened(tmp_path):
-    ran = sweep_without_ray(ToyTask(), tmp_path, search=["lr=0.001,0.005"], sampler="grid", **ONE)
+    ran = sweep_here(ToyTask(), tmp_path, search=["lr=0.001,0.005"], sampler="grid", **ONE)
     assert sorted(x.params["lr"] for x in ran if x.phase == "search") == [0.001, 0.005]
-    ran = sweep_without_ray(ToyTask(), tmp_path, search=["lr=0.005,0.007,0.009"])
+    ran = sweep_here(ToyTask(), tmp_path, search=["lr=0.005,0.007,0.009"])
     assert sorted(x.params["lr"] for x in ran if x.phase == "search") == [0.007, 0.009]
     assert sorted(x.params["lr"] for x in trials(tmp_path)) == [0.005, 0.007, 0.009]
 
@@ -124,13 +125,13 @@ def test_a_grid_runs_each_point_once_and_only_the_new_ones_when_widened(tmp_path
 def test_a_grid_that_is_narrowed_and_widened_again_has_each_point_once(tmp_path, seed):
     for values in ("0.1,0.2,0.3", "0.1,0.3", "0.2,0.4", "0.1,0.2,0.3"):
         settings = ONE | {"search": [f"lr={values}"], "sampler": "grid", "search_seed": seed}
-        sweep_without_ray(ToyTask(), tmp_path, **settings)
+        sweep_here(ToyTask(), tmp_path, **settings)
         assert ",".join(sorted(str(x.params["lr"]) for x in trials(tmp_path))) == values
 
 
 def test_a_budget_that_was_cut_to_one_trial_comes_back(tmp_path):
-    sweep_without_ray(ToyTask(), tmp_path, fix=["lr=0.01"], num_samples=6, **ONE)
-    sweep_without_ray(ToyTask(), tmp_path, search=["lr=1e-3..1e-1"])
+    sweep_here(ToyTask(), tmp_path, fix=["lr=0.01"], num_samples=6, **ONE)
+    sweep_here(ToyTask(), tmp_path, search=["lr=1e-3..1e-1"])
     assert len(trials(tmp_path)) == 6
 
 
@@ -143,15 +144,15 @@ def test_a_config_keeps_an_option_that_was_emptied(tmp_path):
 
 
 def test_with_everything_fixed_there_is_one_trial(tmp_path):
-    ran = sweep_without_ray(ToyTask(), tmp_path, fix=["lr=0.01"], **ONE)
+    ran = sweep_here(ToyTask(), tmp_path, fix=["lr=0.01"], **ONE)
     assert [(x.phase, x.params["lr"]) for x in ran] == [("search", 0.01), *[("eval", 0.01)] * 2]
 
 
 def test_a_changed_space_keeps_what_still_applies(tmp_path):
-    sweep_without_ray(ToyTask(), tmp_path, num_samples=12, sampler="random", **ONE)
+    sweep_here(ToyTask(), tmp_path, num_samples=12, sampler="random", **ONE)
     before, stored = trials(tmp_path), set(outcomes(tmp_path))
-    assert sweep_without_ray(ToyTask(), tmp_path, search=["lr=1e-5..1"]) == []
-    ran = sweep_without_ray(ToyTask(), tmp_path, search=["lr=0.001..0.01"])
+    assert sweep_here(ToyTask(), tmp_path, search=["lr=1e-5..1"]) == []
+    ran = sweep_here(ToyTask(), tmp_path, search=["lr=0.001..0.01"])
     inside = [x for x in before if x.params["lr"] <= 0.01]
     assert 0 < len(inside) < 12 and sum(x.phase == "search" for x in ran) == 12 - len(inside)
     assert all(x in trials(tmp_path) for x in inside) and stored <= set(outcomes(tmp_path))
@@ -160,8 +161,8 @@ def test_a_changed_space_keeps_what_still_applies(tmp_path):
 
 def test_schedule_settings_take_effect_share_one_prior_and_are_columns(tmp_path, gamrl):
     settings = SMALL | {"algorithms": ["dpg_on"]}
-    sweep_without_ray(MOTIF, tmp_path, num_samples=1, **settings)
-    ran = sweep_without_ray(MOTIF, tmp_path, num_samples=6, search=["batch_size=8,16,64"])
+    sweep_here(MOTIF, tmp_path, num_samples=1, **settings)
+    ran = sweep_here(MOTIF, tmp_path, num_samples=6, search=["batch_size=8,16,64"])
     assert sum(x.phase == "search" for x in ran) == 5 and len(list(tmp_path.glob("cache/*"))) == 2
     gamrl("tables", tmp_path)
     runs = rows(tmp_path / "tables/runs.csv")
@@ -171,7 +172,7 @@ def test_schedule_settings_take_effect_share_one_prior_and_are_columns(tmp_path,
 
 
 def test_an_algorithm_with_its_own_prior_is_compared_with_that_prior(tmp_path):
-    sweep_without_ray(MOTIF, tmp_path, num_samples=2, fix=["distill.hidden=4"], **SMALL)
+    sweep_here(MOTIF, tmp_path, num_samples=2, fix=["distill.hidden=4"], **SMALL)
     assert len(list(tmp_path.glob("cache/*"))) == 4
     ranking = SweepFolder(tmp_path).ranking(print)
     distill, dpg = (ranking.evaluation_runs(cell)[0].metrics for cell in ranking.plan.budgets)
@@ -197,9 +198,9 @@ class Lucky(ToyTask):
 
 def test_finalists_run_on_more_seeds_and_a_lucky_trial_loses(tmp_path):
     settings = ONE | {"search": ["lr=0.003,0.007,0.03"], "sampler": "grid"}
-    ran = sweep_without_ray(Lucky(), tmp_path, **settings)
+    ran = sweep_here(Lucky(), tmp_path, **settings)
     assert {x.params["lr"] for x in ran if x.phase == "eval"} == {0.003}
-    ran = sweep_without_ray(Lucky(), tmp_path, finalists=2, finalist_seeds=4)
+    ran = sweep_here(Lucky(), tmp_path, finalists=2, finalist_seeds=4)
     assert Counter((x.phase, x.params["lr"]) for x in ran) == {
         ("search", 0.003): 4,
         ("search", 0.007): 4,
@@ -211,11 +212,14 @@ def test_finalists_run_on_more_seeds_and_a_lucky_trial_loses(tmp_path):
 
 
 def test_the_default_is_evaluated_beside_the_winner_with_the_paired_gain(tmp_path, gamrl):
-    sweep_without_ray(ToyTask(), tmp_path, num_samples=8, eval_default=True, **ONE)
+    sweep_here(ToyTask(), tmp_path, num_samples=8, eval_default=True, **ONE)
     output = gamrl("tables", tmp_path)[1]
     assert "Did tuning help?" in output and "partial" not in output
     ranking = SweepFolder(tmp_path).ranking(print)
-    runs, best = ranking.evaluation_runs(Cell(1, "plain")), ranking.winner(Cell(1, "plain"))
+    runs, best = (
+        ranking.evaluation_runs(Cell({"size": 1, "algorithm": "plain"})),
+        ranking.winner(Cell({"size": 1, "algorithm": "plain"})),
+    )
     gain = math.log(best.params["lr"] / 0.007) ** 2 - math.log(0.02 / 0.007) ** 2
     (row,) = rows(tmp_path / "tables/tuning.csv")
     assert gain < 0
@@ -227,8 +231,8 @@ def test_the_default_is_evaluated_beside_the_winner_with_the_paired_gain(tmp_pat
 
 
 def test_sweeps_are_compared_on_the_seeds_that_they_share(tmp_path, gamrl):
-    sweep_without_ray(ToyTask(), tmp_path / "a", sizes=[1], eval_seeds=3, fix=["lr=0.007"])
-    sweep_without_ray(ToyTask("b"), tmp_path / "b", sizes=[1], eval_seeds=5, fix=["lr=0.02"])
+    sweep_here(ToyTask(), tmp_path / "a", sizes=[1], eval_seeds=3, fix=["lr=0.007"])
+    sweep_here(ToyTask("b"), tmp_path / "b", sizes=[1], eval_seeds=5, fix=["lr=0.02"])
     assert "label differs" in gamrl("tables", tmp_path / "a", tmp_path / "b")[1]
     bases = [x.metrics["base"] for x in SweepFolder(tmp_path / "a").ranking(print).runs()[1:]]
     row = rows(tmp_path / "a/comparison/sweeps.csv")[1]
@@ -240,7 +244,7 @@ def test_sweeps_are_compared_on_the_seeds_that_they_share(tmp_path, gamrl):
 
 def test_differences_between_sweeps_are_corrected_for_their_number(tmp_path, gamrl):
     for name, lr in {"a": 0.007, "b": 0.02, "c": 0.03}.items():
-        sweep_without_ray(ToyTask(), tmp_path / name, sizes=[1], eval_seeds=3, fix=[f"lr={lr}"])
+        sweep_here(ToyTask(), tmp_path / name, sizes=[1], eval_seeds=3, fix=[f"lr={lr}"])
     gamrl("tables", *(tmp_path / name for name in "abc"))
     bases = [x.metrics["base"] for x in SweepFolder(tmp_path / "a").ranking(print).runs()[1:]]
     # Each difference is a multiple of the seeds' bases, so both have this p-value.

@@ -14,10 +14,10 @@ from urllib.request import urlopen
 import optuna
 import pytest
 
+from gamrl_ray.results.cells import Cell
 from gamrl_ray.results.folder import SweepFolder
-from gamrl_ray.results.plan import Cell
 from gamrl_ray.sweep.studies import importances
-from tests.support.toy import ROOT, ToyTask, sweep_without_ray, wait_until
+from tests.support.toy import ROOT, ToyTask, sweep_here, wait_until
 
 STATES = {"ok": "COMPLETE", "pruned": "PRUNED", "diverged": "FAIL", "failed": "FAIL"}
 
@@ -39,7 +39,10 @@ def test_it_mirrors_the_records_and_follows_a_changed_space(tmp_path, gamrl, far
     def check():
         assert gamrl("tables", tmp_path)[0] == 0
         ranking = SweepFolder(tmp_path).ranking(print)
-        runs, trials = ranking.search_runs(Cell(1, "plain")), study(tmp_path).trials
+        runs, trials = (
+            ranking.search_runs(Cell({"size": 1, "algorithm": "plain"})),
+            study(tmp_path).trials,
+        )
         for run, trial in zip(runs, trials, strict=True):
             assert (trial.number, trial.state.name) == (run.setting.proposal, STATES[run.status])
             assert trial.params == {"lr": run.setting.params["lr"]}
@@ -47,13 +50,16 @@ def test_it_mirrors_the_records_and_follows_a_changed_space(tmp_path, gamrl, far
                 x["loss"] for x in run.curve if x["loss"]
             ]
         assert abs(trials[-1].datetime_start - datetime.now()) < timedelta(minutes=30)
-        assert study(tmp_path).best_trial.number == ranking.winner(Cell(1, "plain")).trial
+        assert (
+            study(tmp_path).best_trial.number
+            == ranking.winner(Cell({"size": 1, "algorithm": "plain"})).trial
+        )
         return {trial.state.name for trial in trials}
 
     settings = {"sizes": [1], "num_samples": 20, "sampler": "qmc"}
-    sweep_without_ray(ToyTask(), tmp_path, fails=lambda x: x.proposal == 2, **settings)
+    sweep_here(ToyTask(), tmp_path, fails=lambda x: x.proposal == 2, **settings)
     assert check() == {"COMPLETE", "PRUNED", "FAIL"}
-    sweep_without_ray(ToyTask(), tmp_path, search=["lr=0.004..0.01"], retry_failed=True)
+    sweep_here(ToyTask(), tmp_path, search=["lr=0.004..0.01"], retry_failed=True)
     assert "FAIL" not in check()
     (tmp_path / "optuna.db").write_text("damaged" * 100)
     check()
@@ -83,5 +89,10 @@ def test_the_dashboard_serves_a_released_sweep(tmp_path, gamrl):
 
 def test_the_setting_that_matters_is_the_important_one(tmp_path):
     search = ["lr=1e-4..3e-2", "name=a,b,c"]
-    sweep_without_ray(ToyTask(), tmp_path, sizes=[1], num_samples=40, search=search, sampler="qmc")
-    assert importances(SweepFolder(tmp_path).ranking(print))[Cell(1, "plain")]["lr"] > 0.8
+    sweep_here(ToyTask(), tmp_path, sizes=[1], num_samples=40, search=search, sampler="qmc")
+    assert (
+        importances(SweepFolder(tmp_path).ranking(print))[Cell({"size": 1, "algorithm": "plain"})][
+            "lr"
+        ]
+        > 0.8
+    )

@@ -11,6 +11,7 @@ import torch
 from gamrl_ray import Batch, DataTask, EnergyTask, UserError, load_run, train
 from gamrl_ray.algorithms import ALGORITHMS
 from gamrl_ray.results.records import Replicate
+from gamrl_ray.runs.experiment import Experiment
 from tests.support.enumeration import BITS, every_sequence
 
 CPU = torch.device("cpu")
@@ -50,7 +51,7 @@ def small(words):
 @pytest.mark.parametrize("name", ALGORITHMS)
 def test_every_algorithm_runs_on_data(small, name):
     task, prepared = small
-    algorithm = task.configured(name, 100, {})
+    algorithm = Experiment(task).configured(name, 100, {})
     outcome = task.run(prepared, Replicate(100, 0), algorithm, lambda point: None, CPU)
     assert outcome.metrics["updates"] == 5 and outcome.metrics["ce_policy"] < math.log(5)
     assert "regex:^[a-d] is constant on D, at 1" in outcome.warnings
@@ -58,7 +59,7 @@ def test_every_algorithm_runs_on_data(small, name):
 
 def test_a_policy_that_is_no_better_than_the_prior_is_warned_of(small):
     task, prepared = small
-    algorithm = task.configured("dpg_off", 100, {"lr": 0.3})
+    algorithm = Experiment(task).configured("dpg_off", 100, {"lr": 0.3})
     outcome = task.run(prepared, Replicate(100, 0), algorithm, lambda point: None, CPU)
     assert "further from p than the prior" in outcome.warnings[-1]
     assert outcome.metrics["kl"] == pytest.approx(outcome.metrics["kl_prior"], abs=1e-3)

@@ -12,9 +12,9 @@ from gamrl_ray import Batch, TableTask, load_run, train
 from gamrl_ray.energy.table import RewardTable
 from gamrl_ray.results.records import Replicate
 from gamrl_ray.seeding import CPU
-from gamrl_ray.training.loop import Training
+from gamrl_ray.training.training import Training
 from tests.sequences.test_readers import SAVINGS
-from tests.support.toy import sweep_without_ray
+from tests.support.toy import sweep_here
 
 ALL = ["".join(x) for x in itertools.product("ACG", repeat=3)]
 COMPLETE = {text: float(number % 7) for number, text in enumerate(ALL)}
@@ -51,7 +51,7 @@ def test_the_policy_follows_the_rewards_and_its_figures_are_exact(rewards, tmp_p
 def test_every_reward_that_training_sees_is_counted(tmp_path):
     task, replicate, seen = task_of(COMPLETE, tmp_path, max_updates=60), Replicate(8, 0), []
     problem = task.evaluation(task.prepare(replicate, CPU), replicate, CPU).problem
-    counting = replace(problem, energy=lambda x: seen.append(len(x)) or problem.energy(x))
+    counting = replace(problem, energy=lambda x: seen.append(len(x)) or problem.target(x))
     summary = task.algorithm("dpg_baseline").run(Training(counting, task.schedule(), 0.01, 0))
     assert summary["energy_evaluations"] == sum(seen) + problem.validation_sample.draws > sum(seen)
     first = problem.prior.log_prob(problem.prior.sequences)
@@ -60,7 +60,7 @@ def test_every_reward_that_training_sees_is_counted(tmp_path):
 
 def test_it_is_swept_like_any_task(tmp_path):
     task = task_of(COMPLETE, tmp_path, max_updates=2, batch_size=8)
-    done = sweep_without_ray(task, tmp_path / "out", num_samples=4, eval_seeds=1)
+    done = sweep_here(task, tmp_path / "out", num_samples=4, eval_seeds=1)
     assert {x.algorithm for x in done} == {"dpg_off", "dpg_baseline"} and len(done) == 6
 
 

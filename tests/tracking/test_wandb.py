@@ -11,13 +11,12 @@ from dataclasses import replace
 
 import pytest
 
-from gamrl_ray import DataTask, MotifTask, UserError, train
-from gamrl_ray.report.publish import write_report
+from gamrl_ray import DataTask, MotifTask, UserError, run_sweep, train
 from gamrl_ray.results.folder import SweepFolder
 from gamrl_ray.results.layout import Panel, Quantity
 from gamrl_ray.results.ownership import replace_files
 from gamrl_ray.tracking import content, tracker
-from tests.support.toy import ToyTask, ended, outcomes, start_sweep, sweep_without_ray, wait_until
+from tests.support.toy import ToyTask, ended, outcomes, start_sweep, sweep_here, wait_until
 from tests.support.wandb_server import KEY, WandbServer
 
 PATH = "team/project"
@@ -40,7 +39,7 @@ def server(monkeypatch, tmp_path):
 def folder(tmp_path):
     """A finished sweep that W&B has not heard of."""
     folder = SweepFolder(tmp_path / "sweep")
-    sweep_without_ray(ToyTask(), folder.path, num_samples=2, eval_seeds=1)
+    sweep_here(ToyTask(), folder.path, num_samples=2, eval_seeds=1)
     replace_files(folder.tables, "report", {"report.html": b"<p>Tables</p>"})
     return folder
 
@@ -67,7 +66,8 @@ def files(folder):
 def test_online_curves_come_while_a_trial_runs_and_wandb_alone_gives_the_tables(server, tmp_path):
     out, hang = tmp_path / "sweep", tmp_path / "hang-plain-1-1000"
     hang.touch()
-    driver = start_sweep("--controls", tmp_path, "--out", out, "--num-samples=2", "--wandb", PATH)
+    flags = "--num-samples=2", "--eval-seeds=1", "--wandb", PATH
+    driver = start_sweep("--controls", tmp_path, "--out", out, *flags)
 
     def has_live_curve():
         runs = list(server.runs.values())
@@ -80,14 +80,13 @@ def test_online_curves_come_while_a_trial_runs_and_wandb_alone_gives_the_tables(
     assert f"to the W&B project {PATH} at 127.0.0.1" in output
     name = SweepFolder(out).read_plan().name
     trials = [run for run in server.runs.values() if run["jobType"] != "tables"]
-    assert [[x["step"] for x in run["history"]] for run in trials] == [list(range(10))] * 12
+    assert [[x["step"] for x in run["history"]] for run in trials] == [list(range(10))] * 4
     assert {run["groupName"] for run in trials} == {f"{name}/1/plain", f"{name}/2/plain"}
     assert any(path.endswith("tables/ratios.csv") for path in server.files)
 
-    sweep_without_ray(ToyTask("another"), tmp_path / "offline", num_samples=2, eval_seeds=1)
+    sweep_here(ToyTask("another"), tmp_path / "offline", sizes=[1], num_samples=1, eval_seeds=1)
     assert command("upload", tmp_path / "offline", PATH).returncode == 0
-    assert len(server.runs) == 12 + 1 + 4
-    assert "choose one of the sweeps" in command("tables", "--wandb", PATH).stderr
+    assert len(server.runs) == 4 + 1 + 2
     fetched = command("tables", "--wandb", PATH, "--sweep", name, "--out", tmp_path / "fetched")
     assert fetched.returncode == 0, fetched.stderr
     assert files(tmp_path / "fetched") == files(out / "tables")
@@ -97,16 +96,19 @@ def test_online_curves_come_while_a_trial_runs_and_wandb_alone_gives_the_tables(
     assert not any(KEY.encode() in each for each in stored + sent)
 
 
-def test_a_stalled_wandb_holds_nothing_up_and_gets_the_runs_later(server, tmp_path):
+def test_a_stalled_wandb_holds_nothing_up_and_gets_the_runs_later(
+    server, tmp_path, without_ray, monkeypatch, capsys
+):
     server.answering.clear()
     out = tmp_path / "sweep"
-    status, output = ended(start_sweep("--out", out, "--num-samples=2", "--wandb", PATH))
-    assert status == 0 and output.count("W&B is not taking runs") == 1, output
-    assert len(outcomes(out)) == 12 and not server.runs
-
+    with monkeypatch.context() as patch:
+        patch.setattr(tracker, "STALL_SECONDS", 2)
+        run_sweep(ToyTask(), out=out, sizes=[1], num_samples=1, eval_seeds=1, wandb=PATH)
+    assert capsys.readouterr().err.count("W&B is not taking runs") == 1
+    assert len(outcomes(out)) == 2 and not server.runs
     server.answering.set()
     assert command("upload", out, PATH).returncode == 0
-    assert sum("record" in run["summaryMetrics"] for run in server.runs.values()) == 12
+    assert sum("record" in run["summaryMetrics"] for run in server.runs.values()) == 2
 
 
 def test_refused_runs_are_reported_and_sent_again(server, folder, gamrl):
@@ -131,10 +133,9 @@ def test_a_file_that_is_taken_and_lost_is_noticed(server, folder, gamrl):
 
 
 def test_deleted_runs_come_back_and_count_once_whatever_the_mode(
-    server, folder, gamrl, monkeypatch, tmp_path
+    server, folder, gamrl, monkeypatch
 ):
     monkeypatch.setenv("WANDB_MODE", "offline")
-    write_report(folder.ranking(print), folder.tables)
     with closing(tracker.Tracker(folder, "auto", PATH)) as sweep:
         sweep.start()
         assert sweep.finish()
@@ -148,9 +149,6 @@ def test_deleted_runs_come_back_and_count_once_whatever_the_mode(
     assert gamrl("upload", folder.path, PATH)[0] == 0
     assert records_on(server) == records_in(folder) and len(server.runs) == 4 + 1
     assert untouched in json.dumps(server.runs)
-    fetched = command("tables", "--wandb", PATH, "--out", tmp_path / "fetched")
-    assert fetched.returncode == 0, fetched.stderr
-    assert files(tmp_path / "fetched") == files(folder.tables)
 
 
 def test_a_resumed_run_has_each_step_once_and_safe_names(server, folder, gamrl):
@@ -224,23 +222,25 @@ def test_a_server_that_is_down_is_reported(monkeypatch, tmp_path, gamrl):
     monkeypatch.setenv("WANDB_API_KEY", KEY)
     monkeypatch.delenv("WANDB_MODE")
     monkeypatch.setattr(tracker, "STALL_SECONDS", 2)
-    sweep_without_ray(ToyTask(), tmp_path, num_samples=2, eval_seeds=1)
+    sweep_here(ToyTask(), tmp_path, num_samples=2, eval_seeds=1)
     status, _, messages = gamrl("upload", tmp_path, PATH)
     assert status == 1 and messages.count("Send them later") == 1
 
 
-def test_without_a_login_there_is_a_message_and_no_prompt(server, tmp_path):
+def test_without_a_login_there_is_a_message_and_no_prompt(server, tmp_path, gamrl):
     del os.environ["WANDB_API_KEY"]
-    result = command("sweep", "mdp", "--wandb", PATH, "--out", tmp_path / "sweep")
-    assert result.returncode == 2 and "wandb login" in result.stderr
+    status, _, said = gamrl("sweep", "mdp", "--wandb", PATH, "--out", tmp_path / "sweep")
+    assert status == 2 and "wandb login" in said
 
 
 def test_a_retried_trial_counts_once(tmp_path):
-    sweep_without_ray(ToyTask(), tmp_path, num_samples=2)
+    sweep_here(ToyTask(), tmp_path, num_samples=2)
     ranking = SweepFolder(tmp_path).ranking(print)
     copies = [y for x in ranking.runs() for y in (x, replace(x, status="failed"), x)][:-1]
     runs = [(content.sweep_config(ranking.plan), content.summary(each)) for each in copies]
     assert content.ranking_from([*runs, ({}, {})], PATH, None).runs() == ranking.runs()
+    with pytest.raises(UserError, match="choose one of the sweeps"):
+        content.ranking_from([*runs, (runs[0][0] | {"sweep": "another"}, {})], PATH, None)
     with pytest.raises(UserError, match="no runs of a sweep"):
         content.ranking_from([({}, {})], PATH, None)
 
@@ -249,7 +249,7 @@ def test_the_dashboard_names_only_what_is_logged(server, tmp_path):
     result = command("dashboard", PATH)
     assert result.returncode == 0, result.stderr
     task = MotifTask("smoke")
-    sweep_without_ray(task, tmp_path / "sweep", num_samples=1, stop_after=0, **ONE_CELL)
+    sweep_here(task, tmp_path / "sweep", num_samples=1, stop_after=0, **ONE_CELL)
     record, plan = train(task).record, SweepFolder(tmp_path / "sweep").read_plan()
     config = content.description(plan, record.setting)["config"]
     logged = {
@@ -274,7 +274,7 @@ def test_no_row_host_or_path_is_uploaded_and_a_429_is_waited_out(server, tmp_pat
     rows = ["qzqzqz", "zqqzzq", "qqqzzz"]
     (path := tmp_path / "patients.txt").write_text("\n".join(rows * 30))
     task, out = DataTask(path, feature="ends:z", hidden=8, max_updates=1, max_calls=2000), tmp_path
-    sweep_without_ray(task, out / "sweep", algorithms=["dpg_off"], num_samples=1, eval_seeds=1)
+    sweep_here(task, out / "sweep", algorithms=["dpg_off"], num_samples=1, eval_seeds=1)
     assert gamrl("tables", out / "sweep")[0] == 0
     assert any(row in (out / "sweep/tables/report.html").read_text() for row in rows)
     server.first_upload_status = 429

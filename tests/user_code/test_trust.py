@@ -12,7 +12,7 @@ from gamrl_ray import MotifTask, UserError, load_run, run_sweep, train
 from gamrl_ray.results.folder import SweepFolder
 from gamrl_ray.results.records import Record
 from gamrl_ray.runs.folder import RunFolder
-from tests.support.toy import sweep_without_ray
+from tests.support.toy import sweep_here
 
 pytestmark = pytest.mark.xdist_group("trust")
 TASK = MotifTask("smoke", "1011", length=8)
@@ -36,7 +36,7 @@ def stored(tmp_path_factory):
     folder = tmp_path_factory.mktemp("stored")
     train(TASK, folder / "run")
     settings = {"sizes": [50], "algorithms": ["dpg_off"], "num_samples": 1, "eval_seeds": 1}
-    sweep_without_ray(TASK, folder / "sweep", **settings)
+    sweep_here(TASK, folder / "sweep", **settings)
     return folder
 
 

@@ -32,13 +32,8 @@ def register_network(network: str | type[Network]) -> type[Network]:
     return found
 
 
-def stored_kind(bundle: Bundle, name: str) -> str:
-    """Format 1 names none, since it has only the LSTM."""
-    return str(bundle.info[name].get("kind", "lstm"))
-
-
 def restore_network(bundle: Bundle, name: str, device: torch.device) -> Network:
-    kind = stored_kind(bundle, name)
+    kind = bundle.info[name]["kind"]
     require(
         kind in NETWORKS or kind in PLUG_INS,
         f"this run's network is a class of yours, {kind}: give it to load_run as `network`",

@@ -1,45 +1,75 @@
-"""The frozen model as the prior r."""
+"""The frozen language model as the prior r."""
+
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
 from gamrl_ray.models.devices import batching_for
+from gamrl_ray.models.model import Trace, pick
 from gamrl_ray.models.pretrained.causal import Causal
 from gamrl_ray.models.pretrained.classes import TokenClasses
-from gamrl_ray.models.pretrained.policy import LmPolicy, entries, probabilities
-from gamrl_ray.models.pretrained.traces import Trace, Traces, keys_of
-from gamrl_ray.sequences.batch import END, Batch
+from gamrl_ray.models.pretrained.language_model import (
+    LanguageModel,
+    LmState,
+    entries,
+    probabilities,
+)
+from gamrl_ray.models.pretrained.traces import Traces, keys_of, packed_trace
+from gamrl_ray.sequences.batch import END, Batch, Context
 
 
-class LmPrior(LmPolicy):
-    """Its traces are a run's own, so that no result depends on what a worker ran before."""
+class LmPrior(LanguageModel):
+    """It keeps the traces of its samples, so that a twist's update never runs the model.
+
+    They are a run's own, so that no result depends on what a worker ran before.
+    """
 
     kind = "pretrained"
 
     def __init__(
-        self, base: Causal, classes: TokenClasses, prompts: Batch, max_length: int
+        self, base: Causal, classes: TokenClasses, prompts: Context, max_length: int
     ) -> None:
         super().__init__(base, classes, prompts, max_length)
         self.traces = Traces(base.embeddings.shape[1], len(classes), max_length)
 
-    def remember(self, batch: Batch, packed: Tensor, log_probs: Tensor) -> Tensor:
-        self._kept(batch, packed, log_probs)
-        return self.first_log_prob(batch)
+    def draw_within(
+        self, state: LmState, classes: Tensor, generator: torch.Generator | None
+    ) -> tuple[Tensor, Tensor]:
+        ids, log_within = super().draw_within(state, classes, generator)
+        if state.history is not None:
+            trace = packed_trace(state.features, state.log_masses, log_within)
+            state.history.append((state.rows, trace))
+        return ids, log_within
 
-    def _kept(self, batch: Batch, packed: Tensor, log_probs: Tensor) -> list[Tensor]:
+    def remember(self, state: LmState, batch: Batch) -> Tensor:
+        assert state.history
+        packed = state.features.new_zeros(len(batch), len(state.history), sum(self.traces.sizes))
+        for step, (rows, trace) in enumerate(state.history):
+            packed[rows, step] = trace
+        _, log_probs = self._keep(batch, packed)
+        return self.log_prob_of_chunk(batch) - log_probs
+
+    def _keep(self, batch: Batch, packed: Tensor) -> tuple[list[Tensor], Tensor]:
+        """From traces `[sequence, step, ...]`. Gives each one as it is kept, and its log r."""
+        log_probs = self._log_prob_by(self.traces.unpacked(packed.transpose(0, 1)), batch)
         rows = zip(keys_of(batch), packed, batch.lengths.tolist(), log_probs.tolist(), strict=True)
-        return [self.traces.put(key, own[: length + 1], score) for key, own, length, score in rows]
+        return [self.traces.put(key, own[: n + 1], score) for key, own, n, score in rows], log_probs
+
+    def _log_prob_by(self, trace: Trace, batch: Batch) -> Tensor:
+        _, targets, counted = self.class_ids(batch)
+        return ((pick(trace.log_masses, targets) + trace.log_within) * counted).double().sum(0)
 
     @torch.no_grad()
-    def _traced(self, batch: Batch) -> list[Tensor]:
-        _, targets, counted = (each.T for each in self.class_ids(batch))
+    def _run_on(self, batch: Batch) -> list[Tensor]:
+        targets = self.class_ids(batch)[1].T
         logits, features = self.base.forced(batch, targets.shape[1])
         probs, tokens = probabilities(logits), batch.padded_to(targets.shape[1]).tokens
         log_masses = self.classes.masses(probs).log()
-        chosen = entries(log_masses, targets)
-        within = (entries(probs, tokens.clamp(min=0)).log() - chosen) * (targets != END)
-        log_probs = ((chosen + within) * counted).double().sum(1)
-        return self._kept(batch, Trace(features, log_masses, within).packed(), log_probs)
+        log_within = entries(probs, tokens.clamp(min=0)).log() - entries(log_masses, targets)
+        return self._keep(batch, packed_trace(features, log_masses, log_within * (targets != END)))[
+            0
+        ]
 
     def trace(self, batch: Batch) -> Trace:
         """The model runs only for sequences that are not remembered."""
@@ -48,13 +78,14 @@ class LmPrior(LmPolicy):
         size = max(1, batching_for(self.device).floats_an_update // self.symbols // self.max_length)
         for rows in (missing[start : start + size] for start in range(0, len(missing), size)):
             part = batch[torch.tensor(rows, device=self.device)]
-            found |= zip(rows, self._traced(part), strict=True)
-        return self.traces.stacked([each for each in found.values() if each is not None])
+            found |= zip(rows, self._run_on(part), strict=True)
+        trace = self.traces.stacked([each for each in found.values() if each is not None])
+        # A trace that was made again rounds differently. Its first step makes up the difference.
+        rounding = torch.zeros_like(trace.log_masses[:, 0])
+        rounding[0] = self.log_prob_of_chunk(batch) - self._log_prob_by(trace, batch)
+        return replace(trace, log_within=trace.log_within + rounding)
 
-    def _log_prob(self, batch: Batch) -> Tensor:
-        return self.first_log_prob(batch)
-
-    def first_log_prob(self, batch: Batch) -> Tensor:
+    def log_prob_of_chunk(self, batch: Batch) -> Tensor:
         """log r as it first came out, so that it cancels in every weight.
 
         In bfloat16 it differs by tenths of a nat between sampling and scoring.
@@ -64,6 +95,6 @@ class LmPrior(LmPolicy):
         for key in scores:
             known.move_to_end(key)
         if missing := [row for row, key in enumerate(keys) if key not in scores]:
-            self._traced(batch[torch.tensor(missing, device=self.device)])
+            self._run_on(batch[torch.tensor(missing, device=self.device)])
             scores |= {keys[row]: known[keys[row]] for row in missing}
         return torch.tensor([scores[key] for key in keys], dtype=torch.float64, device=self.device)

@@ -1,28 +1,21 @@
 """What the frozen model computed for recent sequences, so that no update has to run it again."""
 
 from collections import OrderedDict
-from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from gamrl_ray.models.model import Trace
 from gamrl_ray.sequences.batch import Batch
 
 KEPT_FLOATS, KEPT_SCORES = 200_000_000, 200_000
 Key = tuple[int, ...]
 
 
-@dataclass(frozen=True)
-class Trace:
-    """For each step: the model's features, each class's log-mass, and log r(token | its class)."""
-
-    features: Tensor
-    log_masses: Tensor
-    within: Tensor
-
-    def packed(self) -> Tensor:
-        return torch.cat([self.features, self.log_masses, self.within[..., None]], -1)
+def packed_trace(features: Tensor, log_masses: Tensor, log_within: Tensor) -> Tensor:
+    """Side by side along the last axis, so that a sequence's trace is one tensor."""
+    return torch.cat([features, log_masses, log_within[..., None]], -1)
 
 
 def keys_of(batch: Batch) -> list[Key]:
@@ -61,6 +54,10 @@ class Traces:
         return kept
 
     def stacked(self, packed: list[Tensor]) -> Trace:
-        """As `[step, sequence, ...]`, with 0 after a sequence's end."""
-        features, log_masses, within = pad_sequence(packed).split(self.sizes, 2)
-        return Trace(features, log_masses, within[..., 0])
+        """With 0 after a sequence's end."""
+        return self.unpacked(pad_sequence(packed))
+
+    def unpacked(self, packed: Tensor) -> Trace:
+        """From `[step, sequence, ...]`."""
+        features, log_masses, log_within = packed.split(self.sizes, 2)
+        return Trace(features, log_masses.transpose(1, 2), log_within[..., 0])

@@ -5,12 +5,14 @@ import warnings
 from dataclasses import replace
 from functools import cached_property
 
+import torch
 from torch import Tensor, nn
 
 from gamrl_ray.errors import UserError
-from gamrl_ray.models.policy import Scores
+from gamrl_ray.models.model import Scores
+from gamrl_ray.models.network import NEVER
 from gamrl_ray.models.pretrained.causal import Causal
-from gamrl_ray.models.pretrained.policy import LmPolicy, by_id, entries
+from gamrl_ray.models.pretrained.language_model import LanguageModel, entries
 from gamrl_ray.models.pretrained.prior import LmPrior
 from gamrl_ray.models.pretrained.snapshots import library
 from gamrl_ray.seeding import global_stream
@@ -33,7 +35,9 @@ class LmTunedScores(Scores):
 
     @cached_property
     def next_tokens(self) -> Tensor:
-        return by_id(self._by_token, self._ends).permute(1, 2, 0)
+        """With every end token merged into id 0."""
+        end = self._by_token[..., self._ends].logsumexp(2, keepdim=True)
+        return torch.cat([end, self._by_token.index_fill(2, self._ends, NEVER)], 2).permute(1, 2, 0)
 
     @cached_property
     def tokens(self) -> Tensor:
@@ -42,14 +46,14 @@ class LmTunedScores(Scores):
         return end.where(self.targets == END, chosen) * self.counted
 
 
-class LmTuned(LmPolicy):
+class LmTuned(LanguageModel):
     """It holds only the weights that it trains, so snapshots and stored runs share the rest."""
 
     kind = "pretrained_tuned"
 
     def __init__(self, prior: LmPrior, lora_rank: int | None, seed: int) -> None:
         base = prior.base if lora_rank is None else _with_adapters(prior.base, lora_rank, seed)
-        super().__init__(base, prior.classes, prior.prompts, prior.max_length)
+        super().__init__(base, prior.classes, prior.contexts, prior.max_length)
         trained = {
             name: each
             for name, each in base.model.named_parameters()

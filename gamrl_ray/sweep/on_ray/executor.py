@@ -1,31 +1,28 @@
 """Feeding the scheduler's jobs to Ray Tune, and Tune's results back."""
 
 import functools
-import pickle
 import tempfile
 import time
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
-from types import ModuleType
+from collections.abc import Callable
 from typing import Any
 
 import ray
-from ray import cloudpickle, tune
+from ray import tune
 from ray.tune.schedulers import FIFOScheduler
 from ray.tune.search import Searcher
 
 from gamrl_ray.checkpoints import read_checkpoint
 from gamrl_ray.console import say
 from gamrl_ray.errors import UserError
-from gamrl_ray.results.records import Replicate, Setting
+from gamrl_ray.results.records import Setting
 from gamrl_ray.storage import Bundle, Json
+from gamrl_ray.sweep.jobs import Failure, Job
 from gamrl_ray.sweep.on_ray.capacity import Capacity, autoscaler_report
 from gamrl_ray.sweep.on_ray.cluster import environment
 from gamrl_ray.sweep.on_ray.shipping import Shipment
 from gamrl_ray.sweep.on_ray.worker import GRACE_SECONDS, Assignment, Message, Worker
-from gamrl_ray.sweep.scheduler import Failure, Job, Scheduler
+from gamrl_ray.sweep.scheduler import Scheduler
 from gamrl_ray.sweep.settings import SweepSettings
-from gamrl_ray.tasks.base import Task
 
 Watch = Callable[[Setting, list[dict[str, float | None]]], None]
 # With no run ending for this long, the sweep says what it is doing or waiting for.
@@ -42,17 +39,6 @@ TUNE_ENVIRONMENT = {
 }
 
 
-def _pickled(task: Task, plug_ins: Sequence[ModuleType]) -> bytes:
-    """With the plug-ins' code inside, so that workers run just what the ids were made from."""
-    with ExitStack() as stack, suppress(TypeError, pickle.PicklingError):
-        for module in plug_ins:
-            cloudpickle.register_pickle_by_value(module)
-            stack.callback(cloudpickle.unregister_pickle_by_value, module)
-        return bytes(cloudpickle.dumps(task))
-    # They hold something like a lock or an open file, so workers must import them.
-    return bytes(cloudpickle.dumps(task))
-
-
 class Executor:
     def __init__(
         self,
@@ -60,14 +46,13 @@ class Executor:
         capacity: Capacity,
         asked: SweepSettings,
         watch: Watch,
-        plug_ins: Sequence[ModuleType] = (),
+        experiment: bytes,
+        shipment: Shipment | None,
     ) -> None:
         self.scheduler, self.capacity = scheduler, capacity
         self.asked, self.timeout, self.watch = asked, asked.trial_timeout, watch
-        files = scheduler.task.shipped_files() if capacity.is_joined else {}
-        self.shipment = Shipment.of(files) if files else None
+        self.experiment, self.shipment = ray.put(experiment), shipment
         self._quiet_until = self._idle_until = time.monotonic() + QUIET_SECONDS
-        self.task = ray.put(_pickled(scheduler.task, plug_ins))
         # A search over priors has one for each trial, so only the recent ones stay in memory.
         self._prepared = functools.lru_cache(maxsize=128)(self._put_prepared)
         self.jobs: dict[str, Job] = {}
@@ -101,11 +86,11 @@ class Executor:
         if job is None:
             return None
         self.jobs[trial_id] = job
-        prepared = self._prepared(job.replicate) if job.setting else None
+        prepared = self._prepared(job.preparation) if job.preparation else None
         stored = read_checkpoint(self.scheduler.folder.checkpoint_path(job.key), say)
         return Assignment(
             job,
-            self.task,
+            self.experiment,
             prepared,
             self.capacity.gpus_per_trial > 0,
             self.timeout,
@@ -128,13 +113,12 @@ class Executor:
 
     def _show(self, job: Job, status: str) -> None:
         if time.monotonic() > self._quiet_until:
-            self._quiet_until, own = time.monotonic() + QUIET_SECONDS, job.replicate
-            what = job.setting.algorithm if job.setting else "preparing"
-            say(f"{what}, size {own.size}, seed {own.seed}: {status}")
+            self._quiet_until, own = time.monotonic() + QUIET_SECONDS, job.setting
+            what = own.cell if job.preparation else f"preparing size {own.size}"
+            say(f"{what}, seed {own.seed}: {status}")
 
-    def _put_prepared(self, replicate: Replicate) -> "ray.ObjectRef[Bundle]":
-        path = self.scheduler.folder.cache_path(self.scheduler.cache_key(replicate))
-        return ray.put(Bundle.read(path))
+    def _put_prepared(self, key: str) -> "ray.ObjectRef[Bundle]":
+        return ray.put(Bundle.read(self.scheduler.folder.cache_path(key)))
 
     def receive(self, trial_id: str, message: Message) -> None:
         if message.no_gpu:
@@ -154,11 +138,9 @@ class Executor:
                 self.scheduler.checkpointed(job, message.checkpoint)
             if message.failure:
                 self.scheduler.failed(job, message.failure)
-            elif message.record:
-                self.scheduler.finished(message.record, message.bundle)
-            elif message.bundle:
-                self.scheduler.prepared(job, message.bundle)
-            elif job.setting and message.points:
+            elif message.record or message.bundle:
+                self.scheduler.done(job, message.record, message.bundle)
+            elif message.points:
                 self.watch(job.setting, message.points)
         except UserError as error:  # Tune would wrap it in a traceback if it were raised here.
             self.error = error

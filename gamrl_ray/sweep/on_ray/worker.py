@@ -21,12 +21,12 @@ from ray import tune
 from gamrl_ray import progress
 from gamrl_ray.checkpoints import Checkpoints, checkpointing
 from gamrl_ray.errors import OutOfMemoryError, UserError
+from gamrl_ray.models.devices import choose_device, run_conditions
 from gamrl_ray.results.records import Record
-from gamrl_ray.runs.executing import Pruned, choose_device, prepare, run_conditions, run_setting
+from gamrl_ray.runs.experiment import Experiment
 from gamrl_ray.storage import Bundle, Json
+from gamrl_ray.sweep.jobs import Failure, Job, do_job
 from gamrl_ray.sweep.on_ray.shipping import Shipment
-from gamrl_ray.sweep.scheduler import Failure, Job
-from gamrl_ray.tasks.base import Task
 
 REPORT_SECONDS = 1.0
 # How long past its timeout a trial may hold the interpreter's lock before its process is ended.
@@ -36,7 +36,7 @@ GRACE_SECONDS = 5.0
 @dataclass(frozen=True)
 class Assignment:
     job: Job
-    task: "ray.ObjectRef[bytes]"
+    experiment: "ray.ObjectRef[bytes]"
     prepared: "ray.ObjectRef[Bundle] | None"
     gpu: bool
     timeout: float | None
@@ -61,9 +61,9 @@ class Message:
 
 
 @functools.lru_cache(maxsize=1)
-def _fetch_task(reference: "ray.ObjectRef[bytes]") -> Task:
-    task: Task = pickle.loads(ray.get(reference))
-    return task
+def _fetch_experiment(reference: "ray.ObjectRef[bytes]") -> Experiment:
+    experiment: Experiment = pickle.loads(ray.get(reference))
+    return experiment
 
 
 class _Work:
@@ -96,26 +96,20 @@ class _Work:
         self.ended.set()
 
     def _outcome(self) -> Message:
-        assignment, task = self.assignment, _fetch_task(self.assignment.task)
+        assignment, experiment = self.assignment, _fetch_experiment(self.assignment.experiment)
         if assignment.shipment:
             assignment.shipment.receive()
         device = choose_device("auto" if assignment.gpu else "cpu")
         if assignment.gpu and device.type == "cpu":
             where = f"PyTorch {version('torch')} on {platform.node()}"
             self.no_gpu = f"Ray reserved a GPU, but {where} finds none"
-        if assignment.job.setting is None or assignment.prepared is None:
-            return Message(bundle=prepare(task, assignment.job.replicate, device))
-        setting = assignment.job.setting
-        record, model = run_setting(
-            task, setting, ray.get(assignment.prepared), device, self._watch
-        )
-        return Message(record=record, bundle=model if setting.phase == "eval" else None)
+        prepared = ray.get(assignment.prepared) if assignment.prepared else None
+        record, bundle = do_job(experiment, assignment.job, prepared, device, self._watch)
+        return Message(record=record, bundle=bundle)
 
     def _watch(self, point: dict[str, float | None]) -> None:
         self.curve.append(point)
         progress.note(f"update {point.get('step')}")
-        if self.assignment.job.threshold and self.assignment.job.threshold.is_missed_by(self.curve):
-            raise Pruned
 
 
 class _Runner(threading.Thread):

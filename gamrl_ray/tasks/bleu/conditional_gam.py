@@ -6,10 +6,12 @@ import re
 from collections.abc import Callable, Sequence
 
 import numpy as np
-from scipy.optimize import minimize
-from scipy.special import logsumexp, softmax
+from torch import Tensor
 
-from gamrl_ray.features.specs import Feature, on_device_of
+from gamrl_ray.energy.moments import FeatureCounts, solve_by_snis
+from gamrl_ray.energy.target import Term
+from gamrl_ray.features.feature import Feature, on_device_of
+from gamrl_ray.sequences.batch import Batch
 from gamrl_ray.tasks.bleu.subwords import Subwords
 
 RIDGE = 1e-4
@@ -37,26 +39,28 @@ FEATURES: dict[str, Callable[[str, str], float]] = {
 }
 
 
-def conditional_features(
+def conditional_terms(
     names: Sequence[str], by_length: bool, subwords: Subwords
-) -> tuple[Feature, ...]:
-    """Of batches whose context has pairs for details.
+) -> tuple[Term, ...]:
+    """With weights of 0, for batches whose contexts are the sources.
 
     With `by_length`, λ(x) is linear in the log of the source's length: each feature comes again,
     multiplied by that.
     """
-    texts = functools.lru_cache(maxsize=1)(subwords.with_pairs)
+    # All the features read one batch in turn, so it is decoded once.
+    decode = functools.lru_cache(maxsize=1)(subwords.decode)
 
-    def feature(name: str, is_slope: bool) -> Feature:
+    def term(name: str, is_slope: bool) -> Term:
         def value(output: str, source: str) -> float:
             factor = math.log(len(source.split()) / TYPICAL_WORDS) if is_slope else 1
             return FEATURES[name](output, source) * factor
 
-        return Feature(
-            lambda batch: on_device_of(batch, [value(y, x) for y, (x, _) in texts(batch)]), None
-        )
+        def measure(batch: Batch) -> Tensor:
+            return on_device_of(batch, list(map(value, decode(batch), batch.context_texts())))
 
-    return tuple(feature(name, slope) for slope in (False, True)[: 1 + by_length] for name in names)
+        return Term(name + " × log length" * is_slope, Feature(measure, span=None), 0.0)
+
+    return tuple(term(name, slope) for slope in (False, True)[: 1 + by_length] for name in names)
 
 
 def fit_weights(references: np.ndarray, samples: np.ndarray) -> np.ndarray:
@@ -67,11 +71,7 @@ def fit_weights(references: np.ndarray, samples: np.ndarray) -> np.ndarray:
     """
     gaps = np.concatenate([references[:, None], samples], 1) - references[:, None]
 
-    def loss_and_gradient(weights: np.ndarray) -> tuple[float, np.ndarray]:
-        scores = gaps @ weights
-        gradient = np.einsum("ps,psw->w", softmax(scores, 1), gaps) / len(gaps)
-        loss = logsumexp(scores, 1).mean() + RIDGE * (weights @ weights) / 2
-        return float(loss), gradient + RIDGE * weights
-
-    start = np.zeros(gaps.shape[2])
-    return np.asarray(minimize(loss_and_gradient, start, jac=True, method="BFGS", tol=1e-8).x)
+    pairs, candidates, weights = gaps.shape
+    sources = np.arange(pairs).repeat(candidates)
+    counts = FeatureCounts(gaps.reshape(-1, weights), np.ones(len(sources)), contexts=sources)
+    return solve_by_snis(counts, np.full(weights, RIDGE))

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from gamrl_ray.algorithms.conditional import Reinforce
-from gamrl_ray.energy.gam import Gam
-from gamrl_ray.features.specs import on_device_of
+from gamrl_ray.energy.target import Target
+from gamrl_ray.features.feature import on_device_of
 from gamrl_ray.results.records import Point
 from gamrl_ray.sequences.batch import Batch, Context
 from gamrl_ray.tasks.bleu.corpus import Pair
@@ -17,22 +17,24 @@ from gamrl_ray.tasks.bleu.scores import Bleu
 from gamrl_ray.tasks.bleu.translation import TextModel
 from gamrl_ray.training.loss import policy_gradient
 from gamrl_ray.training.monitor import Monitor
-from gamrl_ray.training.problem import Problem
+from gamrl_ray.training.problem import Problem, Rewards
 from gamrl_ray.training.schedule import Schedule
 from gamrl_ray.training.state import TrainState
 
 SOURCES, SAMPLES, REPORTS = 8, 8, 10
 
 
-def pose(prior: TextModel, gam: Gam, pairs: list[Pair], bleu: Bleu) -> Problem:
+def pose(prior: TextModel, target: Target, pairs: list[Pair], bleu: Bleu) -> Problem:
     def contexts(generator: random.Random) -> Context:
         return prior.context(generator.choices(pairs, k=SOURCES), SAMPLES)
 
     def reward(batch: Batch) -> Tensor:
-        outputs = prior.subwords.with_pairs(batch)
-        return on_device_of(batch, [bleu.sentence(text, y) for text, (_, y) in outputs]).float()
+        assert batch.context is not None
+        references = batch.context.by_sequence(batch.context.references)
+        scores = map(bleu.sentence, prior.subwords.decode(batch), references)
+        return on_device_of(batch, list(scores)).float()
 
-    return Problem(gam, prior.network, prior.network, None, contexts=contexts, reward=reward)
+    return Problem(target, prior.network, None, rewards=Rewards(contexts, reward))
 
 
 def schedule_of(updates: int) -> Schedule:
@@ -75,13 +77,11 @@ class Curves(Monitor):
 
         Measured for this algorithm and, on the same samples, for REINFORCE with no baseline.
         """
-        assert self.problem.contexts is not None
         estimators = {"gradient_variance": self.algorithm, "gradient_variance_plain": Reinforce()}
         gradients: dict[str, list[Tensor]] = {name: [] for name in estimators}
         policy, choosing = state.policy, random.Random(generator.initial_seed())
         for _ in range(batches):
-            context = self.problem.contexts(choosing)
-            samples = self.algorithm.roll_out(self.problem, policy, context, generator)
+            samples = self.algorithm.roll_out(self.problem, policy, choosing, generator)
             scores = policy.score(samples.batch)
             for name, estimator in estimators.items():
                 loss = policy_gradient(

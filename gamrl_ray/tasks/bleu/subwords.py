@@ -9,7 +9,6 @@ import sentencepiece
 from gamrl_ray.errors import UserError
 from gamrl_ray.sequences.batch import Batch
 from gamrl_ray.storage import Bundle
-from gamrl_ray.tasks.bleu.corpus import Pair
 
 
 class Subwords:
@@ -48,11 +47,6 @@ class Subwords:
 
     def decode(self, batch: Batch) -> list[str]:
         return [self._processor.decode(row) if row else "" for row in batch.rows()]
-
-    def with_pairs(self, batch: Batch) -> list[tuple[str, Pair]]:
-        """Each output's text, with the pair that it translates."""
-        assert batch.context is not None
-        return list(zip(self.decode(batch), batch.context.by_sequence(), strict=True))
 
     def store(self, bundle: Bundle) -> None:
         bundle.add("subwords", {"model": np.frombuffer(self.model, dtype=np.uint8)})

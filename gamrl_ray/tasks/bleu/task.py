@@ -14,20 +14,20 @@ from scipy.special import softmax
 from typing_extensions import TypedDict
 
 from gamrl_ray.algorithms.conditional import ALGORITHMS, Reinforce
-from gamrl_ray.energy.gam import Gam
+from gamrl_ray.energy.target import Target, Term
 from gamrl_ray.errors import require
-from gamrl_ray.features.specs import Feature, measure_all
+from gamrl_ray.features.feature import Feature, measure_all
 from gamrl_ray.models.network import MAX_HIDDEN
 from gamrl_ray.models.translator import Translator
 from gamrl_ray.options import option
 from gamrl_ray.results.layout import Layout, Panel, Quantity
-from gamrl_ray.results.records import Point, Replicate
+from gamrl_ray.results.records import Point, Replicate, example_table
 from gamrl_ray.seeding import stream
 from gamrl_ray.sequences.batch import Batch
 from gamrl_ray.sequences.splits import Splits, split
 from gamrl_ray.storage import Bundle, Json, digest
-from gamrl_ray.tasks.base import Outcome, Report, Task, exhibit
-from gamrl_ray.tasks.bleu.conditional_gam import FEATURES, conditional_features, fit_weights
+from gamrl_ray.tasks.base import Outcome, Report, Task
+from gamrl_ray.tasks.bleu.conditional_gam import FEATURES, conditional_terms, fit_weights
 from gamrl_ray.tasks.bleu.corpus import Pair, read_pairs
 from gamrl_ray.tasks.bleu.fine_tuning import SOURCES, Curves, pose, schedule_of
 from gamrl_ray.tasks.bleu.numbers import generated_pairs
@@ -35,7 +35,7 @@ from gamrl_ray.tasks.bleu.pretraining import BATCH, pretrain
 from gamrl_ray.tasks.bleu.scores import Bleu, Tokenizer
 from gamrl_ray.tasks.bleu.subwords import Subwords
 from gamrl_ray.tasks.bleu.translation import TextModel
-from gamrl_ray.training.loop import Training
+from gamrl_ray.training.training import Training
 
 CURVE_PAIRS = 200
 GAM_PAIRS, GAM_SAMPLES = 1000, 16
@@ -57,7 +57,7 @@ class BleuTask(Task):
     name = "bleu"
     ALGORITHMS = ALGORITHMS
     algorithm_class = Reinforce
-    added_options = ("bleu_tokenizer",)
+    size_name = "train_size"
 
     files: tuple[Path, ...] = option(
         (), "tab-separated pairs, or SOURCE TARGET; none gives a generated corpus", positional=True
@@ -152,7 +152,7 @@ class BleuTask(Task):
         started = time.perf_counter()
         prior = pretrain(start, pairs, self.splits.validation[:1000], updates, seed)
         metrics = {"pretrain_seconds": time.perf_counter() - started}
-        features = self._features(subwords)
+        features = [term.feature for term in self._terms(subwords)]
         weights = self._fit(prior, features, pairs[:GAM_PAIRS], stream(seed, "weights", device))
         generator = stream(seed, "energy", device)
         scores, samples = self._test_scores(prior, generator)
@@ -174,13 +174,13 @@ class BleuTask(Task):
         prior.network.store(bundle, "prior")
         return bundle
 
-    def _features(self, subwords: Subwords) -> tuple[Feature, ...]:
-        return conditional_features(self.feature, self.weights == "by_length", subwords)
+    def _terms(self, subwords: Subwords) -> tuple[Term, ...]:
+        return conditional_terms(self.feature, self.weights == "by_length", subwords)
 
     @staticmethod
     def _fit(
         prior: TextModel,
-        features: tuple[Feature, ...],
+        features: list[Feature],
         pairs: list[Pair],
         generator: torch.Generator,
     ) -> list[float]:
@@ -222,8 +222,9 @@ class BleuTask(Task):
     ) -> Outcome:
         prior = TextModel(Translator.restore(prepared, "prior", device), Subwords.restore(prepared))
         shared, seed = cast(Description, prepared.info), replicate.seed
-        gam = Gam(prior.network, self._features(prior.subwords), tuple(shared["tilt"]["weights"]))
-        problem = pose(prior, gam, self.splits.subset(replicate.size, seed), self._bleu)
+        target = Target(prior.network, self._terms(prior.subwords))
+        target = target.with_weights(shared["tilt"]["weights"])
+        problem = pose(prior, target, self.splits.subset(replicate.size, seed), self._bleu)
         updates = self.max_updates or min(1500, max(100, replicate.size // SOURCES))
         curves = Curves(
             problem,
@@ -239,20 +240,20 @@ class BleuTask(Task):
         scores, samples = self._test_scores(policy, generator)
         collapsed = scores["entropy_policy"] < COLLAPSED
         metrics = shared["metrics"] | point | scores | {"collapsed": float(collapsed)}
-        metrics |= self._moments("policy", _measured(gam.features, samples).mean(0))
+        metrics |= self._moments("policy", _measured([*target.features.values()], samples).mean(0))
         model = prepared.without()
         policy.network.store(model, "policy")
-        examples = [[*pair, text] for text, pair in prior.subwords.with_pairs(samples[0][:3])]
-        names = [*self.feature, *(f"{name} × log length" for name in self.feature)]
+        texts = prior.subwords.decode(samples[0][:3])
+        examples = [[*pair, text] for pair, text in zip(self.splits.test, texts, strict=False)]
         tables = [
-            exhibit("Samples of π", ["source", "reference", "sample"], examples),
-            exhibit(
+            example_table("Samples of π", ["source", "reference", "sample"], examples),
+            example_table(
                 "Weights",
                 ["feature", "λ"],
-                [[*x] for x in zip(names, gam.weights, strict=False)],
+                [[*each] for each in target.weights.items()],
                 is_shareable=True,
             ),
-            exhibit("BLEU", ["signature"], [[self._bleu.signature]], is_shareable=True),
+            example_table("BLEU", ["signature"], [[self._bleu.signature]], is_shareable=True),
         ]
         warning = (
             f"the policy is nearly deterministic ({scores['entropy_policy']:.2g} nats a sentence), "
@@ -261,12 +262,12 @@ class BleuTask(Task):
         return Outcome(metrics, model, tables, [warning] if collapsed else [])
 
 
-def _measured(features: tuple[Feature, ...], batches: Iterable[Batch]) -> np.ndarray:
+def _measured(features: list[Feature], batches: Iterable[Batch]) -> np.ndarray:
     return torch.cat([measure_all(features, each) for each in batches]).contiguous().cpu().numpy()
 
 
 def _sampled(
-    prior: TextModel, features: tuple[Feature, ...], pairs: list[Pair], generator: torch.Generator
+    prior: TextModel, features: list[Feature], pairs: list[Pair], generator: torch.Generator
 ) -> np.ndarray:
     """φ of the prior's samples, as `[pair, sample, feature]`."""
     outputs = prior.outputs([pair for pair in pairs for _ in range(GAM_SAMPLES)], generator)

@@ -23,14 +23,15 @@ class TextModel:
         return self.subwords.encode(sentences).to(self.network.device)
 
     def context(self, pairs: Sequence[Pair], times: int = 1) -> Context:
-        return Context.each(self.tokens([source for source, _ in pairs]), times, pairs)
+        sources, references = zip(*pairs, strict=True)
+        return Context.each(self.tokens(sources), times, sources, references)
 
     def references(self, pairs: Sequence[Pair]) -> Batch:
         return Batch(self.tokens([target for _, target in pairs]).packed, self.context(pairs))
 
     def outputs(self, pairs: Sequence[Pair], generator: torch.Generator | None) -> Iterator[Batch]:
         """Samples, or without a generator the greedy outputs."""
-        return (self.network.generate(self.context(chunk), generator) for chunk in _chunks(pairs))
+        return (self.network.generate(self.context(x), generator)[0] for x in _chunks(pairs))
 
     def texts(self, batches: Iterable[Batch]) -> list[str]:
         return [text for batch in batches for text in self.subwords.decode(batch)]

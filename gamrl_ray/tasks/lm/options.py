@@ -4,24 +4,26 @@ import random
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from types import ModuleType
 from typing import Literal
 
+import torch
+
 from gamrl_ray.errors import require
-from gamrl_ray.features.specs import Feature, measure_all, parse_moments
-from gamrl_ray.features.text import TextFeatures, classifier_of, names_a_function
+from gamrl_ray.features.feature import Feature, measure_all
+from gamrl_ray.features.specs import classifier_of, names_a_function, parse_feature, parse_moments
 from gamrl_ray.models.pretrained.causal import parameter_count
 from gamrl_ray.models.pretrained.snapshots import Access, Snapshot
 from gamrl_ray.models.pretrained.tokenizer import Tokenizer, tokenizer_of
 from gamrl_ray.options import argument, option
-from gamrl_ray.sequences.batch import Batch
+from gamrl_ray.seeding import CPU
+from gamrl_ray.sequences.batch import Batch, Context
 from gamrl_ray.sequences.readers import Format, Source, format_of, header_option, read_texts
 from gamrl_ray.sequences.tables import Header
 from gamrl_ray.sequences.text import composed, read_lines
 from gamrl_ray.storage import Json, digest
 from gamrl_ray.tasks.lm.stored import Precision
 from gamrl_ray.tasks.matching.base import DistributionTask
-from gamrl_ray.user_code.fingerprints import fingerprint, modules_of
+from gamrl_ray.user_code.fingerprints import fingerprint
 from gamrl_ray.user_code.importing import import_function
 
 MAX_LENGTH, MAX_PROMPTS, UNSEEN_SHARE = 1024, 100_000, 0.2
@@ -112,19 +114,21 @@ class LmOptions(DistributionTask):
         return read_texts(source).texts
 
     def parsed(self, specs: list[str]) -> dict[str, Feature]:
-        return {spec: TextFeatures(self.tokenizer, self.snapshots).parse(spec) for spec in specs}
+        return {spec: parse_feature(spec, self.tokenizer, self.snapshots) for spec in specs}
 
     @cached_property
     def split_prompts(self) -> tuple[list[str], list[str]]:
         """Those for training, and those that it never sees. They are the same for every seed."""
         texts = sorted(set(self._texts_in(self.prompts))) if self.prompts else [self.prompt]
         require(len(texts) <= MAX_PROMPTS, f"{self.prompts} is past {MAX_PROMPTS:,} prompts")
-        self.tokenizer.prompts(
-            texts, self.uses_chat, self.length
-        )  # which refuses one that is too long
+        self.contexts(texts)  # which refuses one that is too long
         random.Random("prompts").shuffle(texts)
         unseen = max(round(UNSEEN_SHARE * len(texts)), len(texts) > 1)
         return texts[unseen:], texts[:unseen]
+
+    def contexts(self, prompts: list[str], device: torch.device = CPU) -> Context:
+        tokens = self.tokenizer.prompts(prompts, self.uses_chat, self.length)
+        return Context.each(tokens.to(device), 1, prompts)
 
     def _encoded(self, texts: list[str]) -> Batch:
         return Batch.of([self.tokenizer.tokens_of(text)[: self.length] for text in texts])
@@ -175,9 +179,3 @@ class LmOptions(DistributionTask):
         own = self.snapshots[self.model]
         found = {"model": Path(own.name).name, "revision": own.revision, "code": code}
         return options | found | {"file": digest([self.split_prompts, self.example_moments])}
-
-    def user_modules(self) -> list[ModuleType]:
-        return modules_of(*map(import_function, filter(names_a_function, self.specs)))
-
-    def shipped_files(self) -> dict[str, list[Path]]:
-        return {snapshot.revision: snapshot.files() for snapshot in self.snapshots.values()}

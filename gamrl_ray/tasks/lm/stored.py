@@ -1,32 +1,37 @@
 """A language model's GAM and policies, from a bundle that holds none of the model's weights."""
 
 from dataclasses import replace
-from functools import cached_property
-from typing import Literal, NotRequired
+from functools import cached_property, partial
+from typing import Literal
 
 import torch
 from torch import Tensor
 from typing_extensions import TypedDict
 
 from gamrl_ray.checkpoints import tensors_in
-from gamrl_ray.energy.gam import Gam
+from gamrl_ray.energy.target import Target
 from gamrl_ray.errors import require
 from gamrl_ray.evaluation.description import GamDescription
-from gamrl_ray.features.specs import Feature
-from gamrl_ray.features.text import TextFeatures
-from gamrl_ray.inference.pool import LogEnergy, Pool
+from gamrl_ray.evaluation.stored import restore_terms
+from gamrl_ray.features.feature import Feature
+from gamrl_ray.features.specs import parse_feature
+from gamrl_ray.inference.pool import Pool
+from gamrl_ray.inference.reference import Reference
+from gamrl_ray.models.model import Model
 from gamrl_ray.models.pretrained.causal import Causal
 from gamrl_ray.models.pretrained.classes import TokenClasses
-from gamrl_ray.models.pretrained.policy import LmPolicy
 from gamrl_ray.models.pretrained.prior import LmPrior
 from gamrl_ray.models.pretrained.snapshots import Snapshot
 from gamrl_ray.models.pretrained.tokenizer import tokenizer_of
 from gamrl_ray.models.pretrained.tuned import LmTuned
-from gamrl_ray.models.pretrained.twisted import HeadInputs, LmTwisted
-from gamrl_ray.models.twisted import TwistTable
+from gamrl_ray.models.twists.heads import EmbeddingHead, HeadScales
+from gamrl_ray.models.twists.stored import restore_twisted
+from gamrl_ray.models.twists.table import TwistTable
+from gamrl_ray.models.twists.twisted import Twisted
 from gamrl_ray.results.records import Point
-from gamrl_ray.sequences.batch import Batch
+from gamrl_ray.sequences.batch import Batch, Context
 from gamrl_ray.storage import Bundle, validated
+from gamrl_ray.training.problem import Problem
 
 Precision = Literal["auto", "float32", "bfloat16"]
 
@@ -47,14 +52,12 @@ class LmDescription(TypedDict):
     length: int
     precision: Precision
     chat: bool
-    drops_first_space: NotRequired[bool]
+    drops_first_space: bool
     # Those that training uses. A file's are in the private part of a run.
     prompts: list[str]
     energy: GamDescription
-    targets: dict[str, float]
     # An estimate of each prompt's log Z.
     log_z: list[float]
-    automaton_states: int
     metrics: Point
     warnings: list[str]
 
@@ -72,100 +75,77 @@ def _shifted(pool: Pool, by: Tensor) -> Pool:
     return replace(pool, log_energy=pool.log_energy + by, log_proposal=pool.log_proposal + by)
 
 
-class Steered:
+class StoredLm:
+    """A bundle's contents, on the frozen model that it names."""
+
     def __init__(self, bundle: Bundle, snapshots: dict[str, Snapshot], base: Causal) -> None:
-        self.bundle, self.device = bundle, base.embeddings.device
+        self.bundle, self.device, self._snapshots = bundle, base.embeddings.device, snapshots
         self.info = info = description_of(bundle)
-        self.tokenizer = tokenizer_of(
-            snapshots[info["model"]], info.get("drops_first_space", False)
-        )
-        self._parser = TextFeatures(self.tokenizer, snapshots)
+        self.tokenizer = tokenizer_of(snapshots[info["model"]], info["drops_first_space"])
         own = self._tensors("prior")
         classes = TokenClasses(own["classes"].long())
-        self.prior = LmPrior(base, classes, self.prompts(info["prompts"] or [""]), info["length"])
-        self._inputs = HeadInputs.of(self.prior, own["mean"], own["deviation"])
+        self.prior = LmPrior(base, classes, self.contexts(info["prompts"] or [""]), info["length"])
+        self._scales = HeadScales.of(self.prior, own["mean"], own["deviation"])
 
     def _tensors(self, group: str) -> dict[str, Tensor]:
         return tensors_in(self.bundle, group, self.device)
 
-    def prompts(self, texts: list[str]) -> Batch:
-        """Those that training had keep the tokens that they had then."""
-        info, rows = self.info, dict(self._rendered)
-        new = [text for text in texts if text not in rows]
-        rows |= zip(
-            new, self.tokenizer.prompts(new, info["chat"], info["length"]).rows(), strict=True
+    def contexts(self, prompts: list[str]) -> Context:
+        """Those that training had keep the tokens that the validation sample holds for them."""
+        info, stored = self.info, self._tensors("validation").get("inputs")
+        rows = (
+            {} if stored is None else dict(zip(info["prompts"], Batch(stored).rows(), strict=True))
         )
-        return Batch.of([rows[text] for text in texts]).to(self.device)
+        new = [text for text in prompts if text not in rows]
+        tokens = self.tokenizer.prompts(new, info["chat"], info["length"])
+        rows |= zip(new, tokens.rows(), strict=True)
+        return Context.each(Batch.of([rows[text] for text in prompts]).to(self.device), 1, prompts)
+
+    def parse(self, spec: str) -> Feature:
+        return parse_feature(spec, self.tokenizer, self._snapshots)
 
     @cached_property
-    def _rendered(self) -> dict[str, list[int]]:
-        """The validation sample holds them as its contexts."""
-        tokens = self._tensors("validation").get("inputs")
-        return (
-            {}
-            if tokens is None
-            else dict(zip(self.info["prompts"], Batch(tokens).rows(), strict=True))
-        )
+    def target(self) -> Target:
+        return Target(self.prior, restore_terms(self.bundle, self.parse))
 
-    def stored_prompt(self, sample: str) -> Batch:
-        """The one that a stored sample followed."""
-        return Batch(self._tensors(sample)["inputs"])
+    def relative_pool(self, name: str, prompts: list[str]) -> Pool:
+        """A stored sample that followed these prompts, with its log P and log q less log r."""
+        pool = Pool.restore(self.bundle, name, self.device)
+        assert pool.batch.context is not None
+        context = replace(pool.batch.context, texts=prompts)
+        return replace(pool, batch=Batch(pool.batch.packed, context))
 
-    @cached_property
-    def features(self) -> dict[str, Feature]:
-        energy = self.info["energy"]
-        return {x: self._parser.parse(x) for x in [*energy["features"], *energy["required"]]}
+    def pool(self, name: str, prompts: list[str]) -> Pool:
+        relative = self.relative_pool(name, prompts)
+        return _shifted(relative, self.prior.log_prob(relative.batch))
 
-    def gam(self, prompts: Batch) -> Gam:
-        energy = self.info["energy"]
-        weighted, required = (
-            tuple(self.features[x] for x in each)
-            for each in (energy["weights"], energy["required"])
-        )
-        weights = tuple(energy["weights"].values())
-        return Gam(self.prior.given(prompts), weighted, weights, required)
+    def reference(self, name: str, prompt: str) -> Reference:
+        pool = self.pool(name, [prompt])
+        proposal = self.twist(0).given(pool.batch.context and pool.batch.context.first(1))
+        return Reference(pool, proposal, self.bundle.info[name]["threshold"])
 
-    def pool(self, name: str, prompts: Batch) -> Pool:
-        stored = Pool.restore(self.bundle, name, self.device)
-        return _shifted(stored, self.prior.given(prompts).log_prob(stored.batch))
-
-    def over_prompts(self) -> tuple[LogEnergy, Pool]:
-        """An energy under which each prompt has about the same mass, and its validation sample."""
-        gam, sample = self.gam(self.prior.prompts), self.pool("validation", self.prior.prompts)
+    def problem(self, start: Model) -> Problem:
+        """Each prompt has about the same mass in it."""
+        sample = self.pool("validation", self.info["prompts"])
+        assert sample.batch.context is not None
         log_z = torch.tensor(self.info["log_z"], dtype=torch.float64, device=self.device)
+        sample = replace(sample, log_energy=sample.log_energy - log_z[sample.batch.context.index])
+        return Problem(replace(self.target, log_z_by_context=log_z), start, sample)
 
-        def scale(batch: Batch) -> Tensor:
-            assert batch.context is not None
-            return log_z[batch.context.index]
-
-        sample = replace(sample, log_energy=sample.log_energy - scale(sample.batch))
-        return lambda batch: gam(batch) - scale(batch), sample
-
-    def check_features(self) -> None:
-        if "validation" not in self.bundle.info:  # the run came without its private file
-            return
-        known = Pool.restore(self.bundle, "validation", self.device)
-        found = self.gam(self.prior.prompts).log_tilt(known.batch[:32])
-        require(
-            torch.allclose(found, known.log_energy[:32], rtol=1e-5, atol=1e-2),
-            "the energy or a feature has changed since this run was trained",
-        )
-
-    def twist(self, seed: int, automata: bool = True) -> LmTwisted:
+    def twist(self, seed: int, automata: bool = True) -> Twisted:
         """Before any training."""
-        table = TwistTable.blank(len(self.prior.classes) - 1, self.prior.max_length)
-        if automata and self.info["automaton_states"]:
-            table = TwistTable(**self._tensors("table"))
-        return LmTwisted(self.prior, table, self._inputs, seed)
+        table = TwistTable.blank(len(self.prior.classes), self.prior.max_length)
+        if automata and (stored := self._tensors("table")):
+            table = TwistTable(**stored)
+        return Twisted(self.prior, table, EmbeddingHead(self._scales, table, seed))
 
-    def trained(self) -> LmPolicy:
-        stored, tensors = self.bundle.info["policy"], self._tensors("policy")
-        policy: LmPolicy
-        if stored["kind"] == LmTwisted.kind:
-            policy = self.twist(0, automata=tensors["table.rises"].shape[1:] != (1, 1))
-            policy.is_calibrated = stored["is_calibrated"]
-        else:
-            policy = LmTuned(self.prior, stored["lora_rank"], 0)
-            require(policy.names == stored["names"], "transformers now names the weights otherwise")
-        policy.load_state_dict(tensors)
+    def trained(self) -> Model:
+        stored = self.bundle.info["policy"]
+        if stored["kind"] == Twisted.kind:
+            return restore_twisted(
+                self.bundle, self.prior, partial(EmbeddingHead, self._scales, seed=0)
+            )
+        policy = LmTuned(self.prior, stored["lora_rank"], 0)
+        require(policy.names == stored["names"], "transformers now names the weights differently")
+        policy.load_state_dict(self._tensors("policy"))
         return policy

@@ -1,24 +1,27 @@
-"""The options, checks and warnings of every task that matches a distribution."""
+"""The options and checks of every task that matches a distribution, and what each must say."""
 
 from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
-from typing import Any
+from typing import ClassVar
+
+import torch
 
 from gamrl_ray.algorithms import ALGORITHMS
 from gamrl_ray.errors import require
-from gamrl_ray.options import Choice, Space, option
-from gamrl_ray.results.records import Point
-from gamrl_ray.storage import Json
-from gamrl_ray.tasks.base import Task, exhibit
+from gamrl_ray.evaluation.assessment import Assessment
+from gamrl_ray.evaluation.metrics import Evaluation
+from gamrl_ray.models.model import Model
+from gamrl_ray.options import Choice, Space, Tunable, option
+from gamrl_ray.results.records import Point, Replicate
+from gamrl_ray.sequences.vocabulary import Codec
+from gamrl_ray.storage import Bundle, Json
+from gamrl_ray.tasks.base import Outcome, Report, Task
+from gamrl_ray.tasks.matching.pipeline import train_and_assess
 from gamrl_ray.training.algorithm import Algorithm
-from gamrl_ray.training.loop import Training
 from gamrl_ray.training.off_policy import OffPolicy
-from gamrl_ray.training.problem import Traits
+from gamrl_ray.training.problem import Problem, Traits
 from gamrl_ray.training.schedule import Schedule
-
-SOURCES = {"data": "data", "prior": "r", "ebm": "energy", "policy": "π"}
-NOTICEABLE_KL = 0.02
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,15 +44,55 @@ class DistributionTask(Task):
         tunes="training",
     )
 
+    # The flag that buys more training.
+    budget_flag: ClassVar[str] = "--max-updates"
+
+    @abstractmethod
+    def evaluation(
+        self, prepared: Bundle, replicate: Replicate, device: torch.device
+    ) -> Evaluation:
+        """The problem and the evidence to judge it by, from what `prepare` gave."""
+
+    @abstractmethod
+    def first_policy(
+        self, problem: Problem, algorithm: Algorithm, seed: int
+    ) -> tuple[Model, list[str]]:
+        """Where training starts, with any warnings."""
+
+    @abstractmethod
+    def schedule_for(self, problem: Problem, algorithm: Algorithm, size: int) -> Schedule: ...
+
+    @abstractmethod
+    def stored_model(self, prepared: Bundle, policy: Model, found: Assessment) -> Bundle:
+        """What sampling and scoring need later."""
+
+    @abstractmethod
+    def codec(self, prepared: Bundle) -> Codec: ...
+
+    def extra_metrics(
+        self, policy: Model, found: Assessment, replicate: Replicate, generator: torch.Generator
+    ) -> Point:
+        return {}
+
+    def run(
+        self,
+        prepared: Bundle,
+        replicate: Replicate,
+        algorithm: Algorithm,
+        report: Report,
+        device: torch.device,
+    ) -> Outcome:
+        return train_and_assess(self, prepared, replicate, algorithm, report, device)
+
     @abstractmethod
     def is_twisted(self, algorithm: Algorithm | None = None) -> bool: ...
 
-    def settings(self) -> Json:
-        schedule, own = asdict(self.schedule()), super().settings()
-        return {name: schedule.get(name, value) for name, value in own.items()}
-
-    def derived_settings(self) -> list[str]:
-        return [] if self.target_ess else ["target_ess"]
+    def settings(self, derived: bool = True) -> Json:
+        schedule = asdict(self.schedule())
+        own = {name: schedule.get(name, value) for name, value in super().settings().items()}
+        if not (derived or self.target_ess):
+            del own["target_ess"]  # it follows the batch size
+        return own
 
     @abstractmethod
     def traits(self) -> Traits: ...
@@ -89,7 +132,7 @@ class DistributionTask(Task):
             "the swap test 'validation' needs data, and this task has none",
         )
 
-    def space(self, algorithm: str) -> Space:
+    def space(self, algorithm: Tunable) -> Space:
         space = super().space(algorithm)
         if "swap_test" in space and not self.traits().has_data:
             space["swap_test"] = Choice(("kl", "always", "never"))
@@ -108,48 +151,3 @@ class DistributionTask(Task):
             target_ess=self.target_ess
             or max(1, schedule.target_ess * batch_size // schedule.batch_size),
         )
-
-
-def training_warnings(
-    training: Training, metrics: Point, is_off: bool, budget: str = "--max-updates"
-) -> list[str]:
-    progress = training.state.progress
-    if not progress.updates and not progress.converged:
-        return ["no sample had any weight, so the policy was never updated"]
-    if progress.annealing:
-        return ["training ended on an easier energy: raise --max-updates"]
-    warnings, schedule = [], training.schedule
-    # A rate that falls linearly always runs to the cap, which is only news if the policy is off.
-    if progress.energy_evaluations >= schedule.max_evaluations:
-        warnings += ["the budget of calls ended the run: raise --max-calls"] * is_off
-    elif not progress.converged and (is_off or not schedule.linear_decay):
-        warnings.append(f"the cap of {schedule.max_updates} updates ended the run: raise {budget}")
-    advice = "try a lower --lr or a higher --batch-size"
-    if metrics.get("best_step") == 0 and not training.problem.start_leads:
-        warnings.append(
-            f"training only led further from p than the prior is, so π is its start: {advice}"
-        )
-    elif metrics.get("kl", 0) > metrics["kl_prior"] + NOTICEABLE_KL:
-        warnings.append(f"by KL, the policy is further from p than the prior is: {advice}")
-    return warnings
-
-
-def moments_table(
-    features: list[str],
-    weights: Mapping[str, float],
-    metrics: Point,
-    specs: Mapping[str, str] | None = None,
-) -> Json:
-    sources = [each for each in SOURCES if f"moment_{each}:{features[0]}" in metrics]
-    columns = ["feature", "λ", *(SOURCES[source] for source in sources)]
-    rows: list[list[Any]] = [
-        [name, weights.get(name), *(metrics[f"moment_{source}:{name}"] for source in sources)]
-        for name in features
-    ]
-    # The motif study's features have short names, and are 1 where their pattern is absent.
-    if any(spec != name for name, spec in (specs or {}).items()):
-        columns += ["its spec", "share of π with the pattern"]
-        for row in rows:
-            spec = (specs or {})[row[0]]
-            row += [spec, 1 - row[-1] if spec.startswith("not:") else None]
-    return exhibit("Weights and moments", columns, rows, is_shareable=True)

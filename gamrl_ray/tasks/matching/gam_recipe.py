@@ -2,12 +2,12 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 
 from gamrl_ray.energy.fitting import Estimator, Fit, GamFitter
-from gamrl_ray.energy.gam import Gam
-from gamrl_ray.energy.tilt import Term
+from gamrl_ray.energy.target import Target, gam_terms
 from gamrl_ray.evaluation.description import described
 from gamrl_ray.evaluation.metrics import Evaluation
 from gamrl_ray.evaluation.misses import Goals
@@ -15,20 +15,21 @@ from gamrl_ray.evaluation.stored import (
     restore_batch,
     restore_reference,
 )
-from gamrl_ray.features.specs import measure_all, parse_feature
+from gamrl_ray.features.feature import measure_all
+from gamrl_ray.features.specs import parse_feature
 from gamrl_ray.inference.enumeration import listing
 from gamrl_ray.inference.pool import Pool
 from gamrl_ray.inference.reference import VALIDATION_SIZE, Reference
 from gamrl_ray.models.likelihood import checkpoints
+from gamrl_ray.models.model import Model
 from gamrl_ray.models.network import Network
 from gamrl_ray.models.networks import restore_network
-from gamrl_ray.models.policy import Policy
 from gamrl_ray.models.sampler import cross_entropy
 from gamrl_ray.seeding import stream
 from gamrl_ray.sequences.batch import Batch
 from gamrl_ray.sequences.vocabulary import Vocabulary
 from gamrl_ray.storage import Bundle
-from gamrl_ray.training.problem import Problem
+from gamrl_ray.training.problem import Problem, Refit
 
 # Enough to compare two checkpoints, or to refit λ between cycles.
 ROUGH_ESS = 300
@@ -47,12 +48,12 @@ class GamRecipe:
     max_length: int
 
     def fitter(self, data: Batch) -> GamFitter:
-        features = {name: parse_feature(spec, self.vocabulary) for name, spec in self.specs.items()}
-        observed = measure_all(list(features.values()), data).mean(0).tolist()
+        parse = partial(parse_feature, codec=self.vocabulary)
+        terms = gam_terms(parse, self.specs, {}, self.required)
+        observed = measure_all([x.feature for x in terms[: len(self.specs)]], data).mean(0).tolist()
         return GamFitter(
-            features,
-            tuple(self.targets.get(name, x) for name, x in zip(features, observed, strict=True)),
-            tuple(parse_feature(spec, self.vocabulary) for spec in self.required),
+            terms,
+            tuple(self.targets.get(name, x) for name, x in zip(self.specs, observed, strict=True)),
             self.estimator,
             self.target_ess,
             self.max_draws,
@@ -62,21 +63,23 @@ class GamRecipe:
 
     def store(self, bundle: Bundle, fit: Fit, generator: torch.Generator) -> None:
         """Store the GAM, with a reference sample that is independent of the one that fitted λ."""
-        gam = fit.gam
-        assert isinstance(gam.prior, Policy)
-        gam.prior.store(bundle, "prior")
+        target = fit.target
+        assert isinstance(target.prior, Model)
+        target.prior.store(bundle, "prior")
         described(bundle)["energy"] = {
             "kind": "gam",
             "features": self.specs,
-            "weights": dict(zip(self.specs, gam.weights, strict=True)),
+            "weights": target.weights,
             "required": list(self.required),
             "targets": self.targets,
             "unfitted": list(fit.warnings),
         }
         sizes = self.target_ess, self.max_draws
-        reference = Reference.draw(gam, gam.prior, *sizes, generator, fit.draws, self.max_length)
+        reference = Reference.draw(
+            target, target.prior, *sizes, generator, fit.draws, self.max_length
+        )
         reference.store(bundle)
-        reference.validation_sample(gam, self.max_length, generator).store(
+        reference.validation_sample(target, self.max_length, generator).store(
             bundle, "validation_sample"
         )
         described(bundle)["warnings"] += fit.warnings.values()
@@ -89,39 +92,28 @@ class GamRecipe:
         )
         fitter = self.fitter(data)
 
-        def pose(gam: Gam, start: Policy, validation_sample: Pool) -> Problem:
-            log_bound = gam.log_bound(start.max_length)
-            return Problem(
-                gam, start, start, validation_sample, validation, log_bound, None, data, refit
-            )
+        def pose(target: Target, start: Model, validation_sample: Pool) -> Problem:
+            return Problem(target, start, validation_sample, validation, Refit(data, refit))
 
-        def refit(network: Policy, generator: torch.Generator) -> Problem:
+        def refit(network: Model, generator: torch.Generator) -> Problem:
             ess = min(self.target_ess, VALIDATION_SIZE)
             fit = replace(fitter, target_ess=ess).fit(network, generator)
             sizes = ess, self.max_draws
-            sample = Reference.draw(fit.gam, network, *sizes, generator, fit.draws, self.max_length)
-            return pose(fit.gam, network, sample.pool.thinned_to(VALIDATION_SIZE, generator))
+            sample = Reference.draw(
+                fit.target, network, *sizes, generator, fit.draws, self.max_length
+            )
+            return pose(fit.target, network, sample.pool.thinned_to(VALIDATION_SIZE, generator))
 
         # Features come from the task, so a cache file never names code to run.
         stored = described(bundle)["energy"]
         assert stored["kind"] == "gam"
-        weights = tuple(stored["weights"][name] for name in fitter.features)
-        gam = Gam(prior, tuple(fitter.features.values()), weights, fitter.required)
-        problem = pose(gam, prior, Pool.restore(bundle, "validation_sample", device))
-        required = dict(zip(self.required, gam.required, strict=True))
-        terms = [Term(name, feature, None) for name, feature in required.items()]
-        terms += [
-            Term(*each)
-            for each in zip(fitter.features, gam.features, weights, strict=True)
-            if each[2]
-        ]
-        problem = replace(problem, tilt=terms)
+        weights = (stored["weights"][name] for name in self.specs)
+        target = Target(prior, fitter.terms).with_weights(weights)
+        problem = pose(target, prior, Pool.restore(bundle, "validation_sample", device))
         targets = dict(zip(fitter.features, fitter.targets, strict=True))
         goals = Goals(targets, fitter.asked, self.required, stored["unfitted"])
         support = listing(prior.symbols, prior.max_length)
-        return Evaluation(
-            problem, reference, fitter.features | required, data, test, goals, support
-        )
+        return Evaluation(problem, [reference], target.features, data, test, goals, support)
 
 
 def best_prior_for_gam(
@@ -136,7 +128,7 @@ def best_prior_for_gam(
     best, best_loss, worse = (0, start), math.inf, 0
     for updates, prior in checkpoints(start, data, seed):
         fit = rough.fit(prior, generator)
-        loss = cross_entropy(fit.gam(validation) - fit.log_z, validation)
+        loss = cross_entropy(fit.target(validation) - fit.log_z, validation)
         if loss < best_loss:
             best, best_loss, worse = (updates, prior), loss, 0
         elif (worse := worse + 1) == 3:

@@ -1,31 +1,24 @@
 """Matching a distribution with a network that is trained from scratch."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Literal
 
-import torch
-
+from gamrl_ray.energy.twisting import twisted_start
 from gamrl_ray.errors import require
-from gamrl_ray.evaluation.description import described, stored_vocabulary
-from gamrl_ray.evaluation.exact import assess_exactly
-from gamrl_ray.evaluation.metrics import SAMPLES, Evaluation, assess_policy, divergence
-from gamrl_ray.inference.reference import Reference
+from gamrl_ray.evaluation.assessment import Assessment
+from gamrl_ray.evaluation.description import stored_vocabulary
+from gamrl_ray.models.model import Model
 from gamrl_ray.models.network import Network
 from gamrl_ray.models.networks import NETWORKS, register_network
-from gamrl_ray.models.policy import Policy
+from gamrl_ray.models.twists.twisted import Twisted
 from gamrl_ray.options import option
-from gamrl_ray.results.records import Point, Replicate
-from gamrl_ray.seeding import stream
+from gamrl_ray.sequences.vocabulary import Codec
 from gamrl_ray.storage import Bundle, Json
-from gamrl_ray.tasks.base import Outcome, Report, exhibit
-from gamrl_ray.tasks.matching.base import DistributionTask, moments_table, training_warnings
+from gamrl_ray.tasks.matching.base import DistributionTask
 from gamrl_ray.training.algorithm import Algorithm
-from gamrl_ray.training.loop import Training
-from gamrl_ray.training.monitor import Monitor
 from gamrl_ray.training.problem import Problem
 from gamrl_ray.training.schedule import Schedule
-from gamrl_ray.training.twisting import Start, twisted_start
 
 MAX_TOKENS = 100_000_000
 
@@ -36,12 +29,6 @@ def network_option(default: str) -> Any:
 
 @dataclass(frozen=True, kw_only=True)
 class MatchingTask(DistributionTask):
-    added_options: ClassVar[tuple[str, ...]] = (
-        "network",
-        "round_updates",
-        "target_ess",
-        "automata",
-    )
     # Whether --policy auto is twisted, for the algorithms that can train one.
     prefers_twist: ClassVar[bool] = False
 
@@ -63,119 +50,51 @@ class MatchingTask(DistributionTask):
         """The classes travel with the task, since a worker may be unable to import them."""
         return {}
 
+    def __setstate__(self, state: Json) -> None:
+        """A worker must know the classes in order to restore a stored prior."""
+        vars(self).update(state)
+        for kind in self._networks.values():
+            register_network(kind)
+
     def network_class(self) -> type[Network]:
         return register_network(self._networks[self.network])
 
-    def classes(self, *algorithms: str) -> list[type]:
-        return [*super().classes(*algorithms), self.network_class()]
-
     def identity(self) -> Json:
-        """Where only copies are trained, the id is what it was before there was a choice."""
-        options = super().identity()
-        if self.policy == "copy" or (self.policy == "auto" and not self.prefers_twist):
-            options.pop("policy", None)
-        return options
-
-    def carrying_on(self, options: Json) -> Self:
-        if self.policy != "auto" or not self.prefers_twist or "policy" in options:
-            return self
-        changed = self.with_settings({"policy": "copy"})
-        del vars(changed)["id"]
-        return changed
+        is_copy = self.policy == "auto" and not self.prefers_twist
+        return super().identity() | {"policy": "copy" if is_copy else self.policy}
 
     def is_twisted(self, algorithm: Algorithm | None = None) -> bool:
-        """An algorithm with a loop of its own may reach into the network, so it must ask."""
+        """By default an algorithm with a loop of its own gets a copy, whose layers it may use."""
         if self.policy != "auto" or algorithm is None:
             return self.policy == "twisted" or (self.policy == "auto" and self.prefers_twist)
         can_twist = "twisted" in algorithm.policies and type(algorithm).train is Algorithm.train
         return "copy" not in algorithm.policies or (self.prefers_twist and can_twist)
 
-    def evaluation(
-        self, prepared: Bundle, replicate: Replicate, device: torch.device
-    ) -> Evaluation:
-        """From what `prepare` gave."""
-        raise NotImplementedError
+    def first_policy(
+        self, problem: Problem, algorithm: Algorithm, seed: int
+    ) -> tuple[Model, list[str]]:
+        if not self.is_twisted(algorithm):
+            return problem.start, []
+        assert isinstance(problem.start, Network)
+        terms = [term for term in problem.target.terms if term.weight != 0 and self.automata]
+        return twisted_start(problem.start, terms, seed)
 
-    def extra_metrics(
-        self, policy: Policy, replicate: Replicate, generator: torch.Generator
-    ) -> Point:
-        return {}
-
-    def run(
-        self,
-        prepared: Bundle,
-        replicate: Replicate,
-        algorithm: Algorithm,
-        report: Report,
-        device: torch.device,
-    ) -> Outcome:
-        self.network_class()  # so that the stored prior can be restored
-        evaluation = self.evaluation(prepared, replicate, device)
-        shared, seed = described(prepared), replicate.seed
-        monitor, start = Monitor(evaluation.problem, report), None
-        if self.is_twisted(algorithm):
-            start = self._twist(monitor, seed)
-        schedule = self._schedule_for(evaluation.problem, algorithm)
-        training = Training(monitor.problem, schedule, algorithm.lr, seed, monitor)
-        summary = algorithm.run(training)
-        policy, generator = training.average, stream(seed, "evaluation", device)
-        assessed, warnings = assess_policy(evaluation, policy, generator)
-        if replicate.phase == "eval" and not evaluation.is_frugal:
-            assessed |= assess_exactly(evaluation, policy, stream(seed, "exact", device))
-        metrics = shared["metrics"] | summary | assessed
-        if monitor.retargeted:
-            del metrics["kl"], metrics["kl_error"], metrics["tvd"]
-            metrics["kl_own_target"] = _kl_afresh(training.problem, policy, generator)
-        metrics |= self.extra_metrics(policy, replicate, generator)
-        if start is not None:
-            metrics["automaton_states"] = start.states
-        warnings += training_warnings(training, metrics, is_off=bool(warnings))
-        warnings += start.warnings if start else []
-        model = prepared.without("data", "validation", "test", "validation_sample")
-        policy.store(model, "policy")
-        texts = stored_vocabulary(model).decode(policy.sample(5, generator))
-        examples = [
-            exhibit(
-                "Samples of π",
-                ["sequence"],
-                [[text] for text in texts],
-                is_shareable="private" not in model.info,
-            )
-        ]
-        if evaluation.features:
-            energy = shared["energy"]
-            weights, specs = (
-                (energy["weights"], energy["features"]) if energy["kind"] == "gam" else ({}, {})
-            )
-            examples.append(moments_table(list(evaluation.features), weights, metrics, specs))
-        return Outcome(metrics, model, examples, shared["warnings"] + warnings)
-
-    def _schedule_for(self, problem: Problem, algorithm: Algorithm) -> Schedule:
+    def schedule_for(self, problem: Problem, algorithm: Algorithm, size: int) -> Schedule:
         schedule, sample = self.schedule(algorithm), problem.validation_sample
         if self.max_updates or sample is None or not schedule.shortened_below_kl:
             return schedule
-        return schedule.for_distance(sample.kl(problem.start.log_prob(sample.batch)))
+        prior = problem.start.prior if isinstance(problem.start, Twisted) else problem.start
+        return schedule.for_distance(sample.kl(prior.log_prob(sample.batch)))
 
-    def _twist(self, monitor: Monitor, seed: int) -> Start:
-        """Pose the monitor's problem for a twisted policy. Its clock counts the time this takes."""
-        problem = monitor.problem
-        assert isinstance(problem.start, Network)
-        start = twisted_start(problem.start, problem.tilt if self.automata else (), seed)
-        monitor.first = monitor.problem = replace(
-            problem, start=start.policy, start_leads=bool(start.states)
-        )
-        monitor.own_samples = self.schedule().own_samples
-        return start
+    def codec(self, prepared: Bundle) -> Codec:
+        return stored_vocabulary(prepared)
 
-
-def _kl_afresh(problem: Problem, policy: Policy, generator: torch.Generator) -> float:
-    """KL from a target that training has moved, on samples that did not steer it."""
-    assert problem.validation_sample is not None
-    draws, energy = problem.validation_sample.draws, problem.energy
-    fresh = Reference.draw(
-        energy, problem.prior, SAMPLES, draws, generator, draws, policy.max_length
-    )
-    return divergence(fresh, energy, policy, generator)
+    def stored_model(self, prepared: Bundle, policy: Model, found: Assessment) -> Bundle:
+        model = prepared.without("data", "validation", "test", "validation_sample")
+        policy.store(model, "policy")
+        if isinstance(policy, Twisted):
+            policy.prior.store(model, "policy_prior")
+        return model
 
 
 def check_tokens(size: int, length: int) -> None:

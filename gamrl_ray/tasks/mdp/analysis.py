@@ -103,12 +103,12 @@ def optimal_gain(mdp: Mdp) -> float:
 def _sharpened(transitions: np.ndarray, rewards: np.ndarray, values: np.ndarray) -> float:
     """The solver drops tiny chances, which costs digits. Value iteration wins them back.
 
-    Whatever the values, the optimum lies between the least and the greatest rise.
+    Whatever the values, the optimum lies between the least and the greatest backup.
     """
     for _ in range(MOST_SWEEPS):
-        rises = (rewards + transitions @ values).max(1) - values
-        if np.ptp(rises) <= 1e-13 * abs(rewards).max():
+        backups = (rewards + transitions @ values).max(1) - values
+        if np.ptp(backups) <= 1e-13 * abs(rewards).max():
             break
         # Half steps converge on a periodic chain too.
-        values = values + (rises - rises[0]) / 2
-    return float(rises.max())
+        values = values + (backups - backups[0]) / 2
+    return float(backups.max())

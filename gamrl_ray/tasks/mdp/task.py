@@ -13,10 +13,10 @@ from gamrl_ray.errors import require
 from gamrl_ray.models.optimiser import Optimiser
 from gamrl_ray.options import option
 from gamrl_ray.results.layout import Layout, Panel, Quantity
-from gamrl_ray.results.records import Replicate
+from gamrl_ray.results.records import Replicate, example_table
 from gamrl_ray.seeding import derive_seed
 from gamrl_ray.storage import Bundle, Json, digest
-from gamrl_ray.tasks.base import Outcome, Report, Task, exhibit
+from gamrl_ray.tasks.base import Outcome, Report, Task
 from gamrl_ray.tasks.mdp.algorithms import ALGORITHMS, ExactGradient
 from gamrl_ray.tasks.mdp.analysis import Analysis, optimal_gain
 from gamrl_ray.tasks.mdp.model import Mdp, access_control, random_mdp, read_mdp, river_swim
@@ -31,6 +31,7 @@ class MdpTask(Task):
     """The average reward of a softmax policy in a finite MDP. A size is a number of updates."""
 
     name = "mdp"
+    size_name = "updates"
     ALGORITHMS = ALGORITHMS
     algorithm_class = ExactGradient
     uses_gpu = False
@@ -128,20 +129,20 @@ class MdpTask(Task):
             "advantage_bound": analysis.advantage_bound,
         }
         model = Bundle({"kind": "mdp"}, {"policy": policy})
-        return Outcome(metrics, model, _exhibits(analysis))
+        return Outcome(metrics, model, _example_tables(analysis))
 
 
-def _exhibits(analysis: Analysis) -> list[Json]:
+def _example_tables(analysis: Analysis) -> list[Json]:
     actions = range(analysis.policy.shape[1])
     columns = ["state", "μ", *(f"π({a})" for a in actions), *(f"A({a})" for a in actions)]
     table = np.column_stack([analysis.stationary.clip(min=0), analysis.policy, analysis.advantages])
     distances = [[t, d] for t, d in enumerate(analysis.distances, 1) if t.bit_count() == 1]
     return [
-        exhibit(
+        example_table(
             "The policy",
             columns,
             [[state, *row] for state, row in enumerate(table.tolist())],
             is_shareable=True,
         ),
-        exhibit("Mixing", ["t", "d(t)"], distances, is_shareable=True),
+        example_table("Mixing", ["t", "d(t)"], distances, is_shareable=True),
     ]

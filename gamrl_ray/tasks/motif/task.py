@@ -1,10 +1,9 @@
 """The study of Parshakova et al. (2019): binary strings that contain a motif."""
 
-import copy
 import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
-from typing import Literal, Self
+from typing import Literal
 
 import torch
 
@@ -12,8 +11,10 @@ from gamrl_ray.algorithms.distill_published import DistillAsPublished
 from gamrl_ray.algorithms.dpg_off import DpgOff
 from gamrl_ray.energy.fitting import Estimator
 from gamrl_ray.energy.process import MotifProcess
+from gamrl_ray.energy.target import Target
 from gamrl_ray.errors import require
 from gamrl_ray.evaluation import stored
+from gamrl_ray.evaluation.assessment import Assessment
 from gamrl_ray.evaluation.description import described, new_bundle
 from gamrl_ray.evaluation.metrics import Evaluation, assess_shared, frequency
 from gamrl_ray.evaluation.misses import Goals
@@ -21,9 +22,9 @@ from gamrl_ray.inference.enumeration import listing
 from gamrl_ray.inference.pool import Pool
 from gamrl_ray.inference.reference import KEEP_ALL, Reference
 from gamrl_ray.models.likelihood import fit_as_published, fit_regularised, fit_to_convergence
+from gamrl_ray.models.model import Model
 from gamrl_ray.models.network import MAX_HIDDEN, Architecture, Network
 from gamrl_ray.models.networks import restore_network
-from gamrl_ray.models.policy import Policy
 from gamrl_ray.models.sampler import cross_entropy
 from gamrl_ray.options import option
 from gamrl_ray.results.layout import Layout
@@ -50,7 +51,7 @@ class MotifTask(MatchingTask):
     """Binary strings of one length that contain a motif, where the truth is known exactly."""
 
     name = "motif"
-    added_options = (*MatchingTask.added_options, "hidden")
+    size_name = "train_size"
 
     preset: presets.PresetName = option("compact", "the network and its schedules")
     motif: tuple[str, ...] = option(("10001011111000",), "a sweep averages over several")
@@ -109,26 +110,15 @@ class MotifTask(MatchingTask):
         is_free = self.prior_schedule == "auto" and self.energy == "gam"
         return self._preset.converges_from if is_free else math.inf
 
-    def settings(self) -> Json:
-        return super().settings() | {"hidden": self._architecture.hidden}
+    def settings(self, derived: bool = True) -> Json:
+        return super().settings(derived) | {"hidden": self._architecture.hidden}
 
     def variants(self) -> tuple[str, ...]:
         return self.motif
 
     def identity(self) -> Json:
-        """On the published schedule, the id is what it was before there was a choice."""
-        options = super().identity() | {"motif": sorted(self.motif)}
-        if self._converges_from == math.inf:
-            del options["prior_schedule"]
-        return options
-
-    def carrying_on(self, options: Json) -> Self:
-        task = super().carrying_on(options)
-        if options and "prior_schedule" not in options:
-            task = copy.copy(task)
-            vars(task).update(prior_schedule="published")
-            vars(task).pop("id", None)
-        return task
+        schedule = "published" if self._converges_from == math.inf else "auto"
+        return super().identity() | {"motif": sorted(self.motif), "prior_schedule": schedule}
 
     def default_sizes(self) -> tuple[int, ...]:
         return (500,) if self.energy == "exact" else self._preset.sizes
@@ -257,29 +247,23 @@ class MotifTask(MatchingTask):
         noise = restore_network(prepared, "prior", device)
         validation = stored.restore_batch(prepared, "validation", device)
         log_probs = process.log_prob(validation)
-        problem = Problem(
-            process.log_prob,
-            noise,
-            noise,
-            Pool(validation, log_probs, log_probs, len(validation)),
-            validation,
-            log_bound=process.log_prob_bound() + self.length * math.log(2),
-            path=process.softened if self.motif_share == 1 else None,
-            watched=watched,
-            tilt=process.tilt(),
-        )
+        bound = process.log_prob_bound() + self.length * math.log(2)
+        path = process.softened if self.motif_share == 1 else None
+        target = Target(noise, process.tilt(), process.log_prob, bound, path)
+        validation_sample = Pool(validation, log_probs, log_probs, len(validation))
+        problem = Problem(target, noise, validation_sample, validation, watched=watched)
         test = stored.restore_batch(prepared, "test", device)
         reference, support = (
             stored.restore_reference(prepared, device),
             listing(2, self.length, self.length),
         )
-        return Evaluation(problem, reference, test=test, support=support, target=process)
+        return Evaluation(problem, [reference], test=test, support=support, exact_sampler=process)
 
     def extra_metrics(
-        self, policy: Policy, replicate: Replicate, generator: torch.Generator
+        self, policy: Model, found: Assessment, replicate: Replicate, generator: torch.Generator
     ) -> Point:
         return {"freq_policy": self._frequency(policy, replicate, generator)}
 
-    def _frequency(self, model: Policy, replicate: Replicate, generator: torch.Generator) -> float:
+    def _frequency(self, model: Model, replicate: Replicate, generator: torch.Generator) -> float:
         has_motif = self._process(replicate).has_motif
         return frequency(model, has_motif, self._preset.frequency_samples, generator)
