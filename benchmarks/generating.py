@@ -14,13 +14,13 @@ PROMPTS = {"no prompt": "", "a prompt": "The committee met on Tuesday, and its r
 
 def main() -> None:
     task = LmTask(MODEL, LENGTH, require="word:amazing")
-    steered = StoredLm(task.prepare(Replicate(64, 0), CPU), task.snapshots, task._base(CPU))
+    stored = StoredLm(task.prepare(Replicate(64, 0), CPU), task.snapshots, task._base(CPU))
     model = task.snapshots[MODEL].load_model("AutoModelForCausalLM", dtype=torch.float32)
     plain = {"do_sample": True, "top_k": 0, "max_new_tokens": LENGTH, "pad_token_id": 0}
     generator = stream(0, "benchmark")
     for label, text in PROMPTS.items():
-        ids = steered.prompts([text]).tokens
-        policy = steered.twist(0).given(steered.prompts([text]))
+        ids = stored.contexts([text]).inputs.tokens
+        policy = stored.twist(0).given(stored.contexts([text]))
         theirs = {"attention_mask": torch.ones_like(ids), "num_return_sequences": SAMPLES} | plain
         ours = seconds(lambda policy=policy: policy.sample(SAMPLES, generator), 3)
         rival = seconds(lambda ids=ids, theirs=theirs: model.generate(ids, **theirs), 3)

@@ -13,6 +13,7 @@ from unittest.mock import patch
 
 from benchmarks.measuring import show
 from gamrl_ray import DataTask, train
+from gamrl_ray.evaluation.metrics import Evaluation
 from gamrl_ray.models import likelihood
 
 # Symbols, length, sequences, algorithm, policy, batch size, and the size of each sample if it is
@@ -23,11 +24,7 @@ CASES = [
     (20_000, 1000, 300, "dpg_baseline", "twisted", 8, 10),
     (4, 10_000, 12_500, "dpg_off", "copy", 64, None),
 ]
-SAMPLE_SIZES = (
-    "evaluation.metrics.SAMPLES",
-    "energy.twisting.ROLLOUTS",
-    "tasks.matching.task.OWN_SAMPLES",
-)
+SAMPLE_SIZES = ("tasks.data.SAMPLES", "energy.twisting.ROLLOUTS")
 FEW_PARTICLES = {"evaluation.exact.RUNS": 2, "evaluation.exact.PARTICLES": 2}
 
 
@@ -66,6 +63,10 @@ def peak(
             vars(task)["_recipe"] = replace(task._recipe, target_ess=samples, max_draws=samples)
             for name, size in (dict.fromkeys(SAMPLE_SIZES, samples) | FEW_PARTICLES).items():
                 stack.enter_context(patch(f"gamrl_ray.{name}", size))
+            few = partial(Evaluation, samples=samples)
+            stack.enter_context(patch("gamrl_ray.tasks.matching.gam_recipe.Evaluation", few))
+            schedule = replace(task.twisted_schedule(), own_samples=samples)
+            stack.enter_context(patch.object(DataTask, "twisted_schedule", lambda _: schedule))
         train(task, algorithm=algorithm)
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6
 

@@ -49,8 +49,8 @@ def rejection(run: Run) -> None:
 
 
 def corrected(run: Run) -> None:
-    kept, gam = run.quasi_rejection(KEPT, BETA), run.stored.target(None)
-    share = gam.features[0].measure(kept.batch).double().mean()
+    kept, gam = run.quasi_rejection(0, BETA), run.stored.target(None)
+    share = gam.weighted_values(run.target().at(BETA).sample(KEPT, stream(0, "benchmark"))).mean()
     figures = f"total variation {kept.total_variation:.2f}, feature {share:.2f}"
     show(f"the twist with β = {BETA}", f"accepts {kept.acceptance:.2f}: {figures}")
 

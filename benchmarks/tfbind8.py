@@ -37,7 +37,7 @@ def ours(path: Path, seed: int) -> Curve:
     task = TableTask(path, "sequence", "reward")
     replicate, snapshots = Replicate(task.default_sizes()[0], seed), []
     evaluation = task.evaluation(task.prepare(replicate, CPU), replicate, CPU)
-    algorithm = task.algorithm(task.default_algorithm())
+    algorithm = task.algorithms()[task.default_algorithm()]
     training = Training(evaluation.problem, task.schedule(), algorithm.lr, seed)
     training.monitor.report = lambda point: snapshots.append((point, training.average.copy()))
     algorithm.run(training)

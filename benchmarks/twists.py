@@ -1,15 +1,13 @@
 """KL(p‖π) of copies and of twisted policies, at their defaults. Takes half an hour."""
 
 from collections.abc import Iterator
-from dataclasses import asdict, replace
+from dataclasses import replace
 from statistics import fmean
 
 from benchmarks.measuring import given_file, show
 from gamrl_ray import DataTask, MotifTask
 from gamrl_ray.report.statistics import estimate
-from gamrl_ray.results.records import Point, Replicate, Setting
-from gamrl_ray.runs.executing import prepare, run_setting
-from gamrl_ray.runs.experiment import Experiment
+from gamrl_ray.results.records import Point, Replicate
 from gamrl_ray.seeding import CPU
 from gamrl_ray.storage import Bundle
 from gamrl_ray.tasks.matching.task import MatchingTask
@@ -39,9 +37,8 @@ def energies() -> Iterator[tuple[str, MatchingTask, int]]:
 
 def measured(task: MatchingTask, replicate: Replicate, prepared: Bundle) -> Point:
     name = task.default_algorithm()
-    params = asdict(task.algorithm(name))
-    setting = Setting(replicate.size, name, replicate.seed, params, replicate.variant)
-    return run_setting(Experiment(task), setting, prepared, CPU, lambda point: None)[0].metrics
+    algorithm = task.algorithms()[name]
+    return task.run(prepared, replicate, algorithm, lambda point: None, CPU).metrics
 
 
 def summary(runs: list[Point]) -> str:
@@ -54,7 +51,7 @@ def summary(runs: list[Point]) -> str:
 def main() -> None:
     for label, task, size in energies():
         replicates = [Replicate(size, seed, task.variants()[0]) for seed in SEEDS]
-        shared = {each: prepare(task, each, CPU) for each in replicates}
+        shared = {each: task.prepare(each, CPU) for each in replicates}
         for kind in ["with automata"] if label.startswith("exact") else POLICIES:
             own = [*shared.items()][: COPY_SEEDS if kind == "copy" else None]
             runs = [measured(replace(task, **POLICIES[kind]), *each) for each in own]

@@ -4,8 +4,10 @@ import re
 
 import pytest
 
-from gamrl_ray import LmTask, UserError, batched
+from gamrl_ray import LmTask, UserError, Vocabulary, batched, train
 from gamrl_ray.features.calls import remembering_calls
+from gamrl_ray.features.specs import parse_feature
+from tests.support.enumeration import every_sequence
 from tests.support.lm_space import LENGTH, SPACE, TEXTS
 from tests.support.tiny_lm import tiny_model
 
@@ -66,3 +68,24 @@ def test_a_classifiers_label_is_its_own_top_one(tiny, tmp_path):
     )
     with pytest.raises(UserError, match="has the labels NO, YES"):
         feature(tiny, f"classifier:{folder}:maybe")
+
+
+@pytest.mark.parametrize("vocabulary", [Vocabulary("ab "), Vocabulary(["a", "ab", "b"], "words")])
+def test_a_word_is_found_in_a_vocabulary_of_the_users_too(vocabulary):
+    space, word = every_sequence(3, 4), parse_feature("word:ab", vocabulary)
+    expected = [float("ab" in text.split()) for text in vocabulary.decode(space)]
+    assert word.measure(space).tolist() == expected
+    assert word.automaton().values(space.tokens.numpy()).tolist() == expected
+
+
+def repeats_the_prompt(text, prompt):
+    return prompt in text
+
+
+def test_a_function_with_a_second_parameter_gets_each_prompt(tiny, tmp_path):
+    (path := tmp_path / "prompts.txt").write_text("a\nb\nc\n")
+    run = train(
+        LmTask(tiny, LENGTH, prompts=path, require=f"{__name__}:repeats_the_prompt"), size=128
+    )
+    for prompt in "abc":
+        assert all(prompt in text for text in run.given(prompt).sample(30))

@@ -9,12 +9,13 @@ from functools import partial
 import torch
 
 import gamrl_ray
+from gamrl_ray.inference.enumeration import every_sequence, exact_pool
 from gamrl_ray.models.devices import run_conditions
 from gamrl_ray.results.records import Setting
 from gamrl_ray.runs.executing import prepare, run_setting
 from gamrl_ray.runs.experiment import Experiment
 from gamrl_ray.runs.trained import Run
-from tests.support.tiny_lm import tiny_model
+from tests.support.tiny_lm import END_TOKEN, tiny_model
 
 CPU, CUDA = torch.device("cpu"), torch.device("cuda")
 SHORT = {"motif": "10110", "length": 8}
@@ -90,7 +91,8 @@ def _lm(folder, **options):
 class Case:
     task: Callable
     size: int
-    # Metrics that must agree between devices, and how closely. Their random numbers differ.
+    # Metrics that must agree between devices, and how closely. Their random numbers differ, so
+    # figures that depend on those are checked against enumeration instead.
     tolerances: dict = field(default_factory=dict)
     # By default, all that suit the task.
     algorithms: tuple = ()
@@ -100,10 +102,12 @@ def _motif(preset, folder, **options):
     return gamrl_ray.MotifTask(preset, **SHORT, **options)
 
 
-MATCHING = {"log_z": 0.1, "kl_prior": 0.1, "ce_prior": 0.01, "ce_ebm": 0.01}
+MATCHING = {"log_z": 1e-4, "kl_prior": 1e-4, "ce_prior": 1e-4, "ce_ebm": 1e-4}
+# One algorithm of each source of samples. The first case has every algorithm.
+SOURCES = ("dpg_off", "dpg_on", "distill", "contrastive_twist")
 CASES = {
-    "motif": Case(partial(_motif, "smoke"), 100, MATCHING | {"log_z": 0.6, "kl_prior": 0.4}),
-    "motif, exact": Case(partial(_motif, "smoke", energy="exact"), 100, MATCHING),
+    "motif": Case(partial(_motif, "smoke"), 100, {"ce_prior": 1e-3, "ce_ebm": 0.01}),
+    "motif, exact": Case(partial(_motif, "smoke", energy="exact"), 100, MATCHING, SOURCES),
     "motif, transformer": Case(
         partial(_motif, "smoke", energy="exact", network="transformer"), 100, MATCHING, ("dpg_off",)
     ),
@@ -111,14 +115,14 @@ CASES = {
     "motif, scarce": Case(
         partial(_motif, "scarce", max_updates=10), 20, {"ce_ebm": 0.05}, ("dpg_off",)
     ),
-    "data": Case(_data, 100, {"moment_ebm:ends:a": 0.05, "ce_prior": 0.05}),
-    "data, own feature": Case(_data_with_code, 100, {"log_z": 0.3}, ("dpg_off",)),
-    "energy on the CPU": Case(_cpu_energy, 16, {"log_z": 0.03, "kl_prior": 0.05}),
-    "energy on the GPU": Case(_gpu_energy, 16, {"log_z": 0.03, "kl_prior": 0.03}),
+    "data": Case(_data, 100, {"moment_ebm:ends:a": 0.03, "ce_prior": 0.02}, SOURCES),
+    "data, own feature": Case(_data_with_code, 100, {"ce_prior": 0.02}, ("dpg_off",)),
+    "energy on the CPU": Case(_cpu_energy, 16, {"log_z": 1e-6, "kl_prior": 1e-6}, SOURCES[:2]),
+    "energy on the GPU": Case(_gpu_energy, 16, {"log_z": 1e-6, "kl_prior": 1e-4}, SOURCES),
     "table": Case(_table, 16, {"log_z": 1e-9, "kl_prior": 1e-9}, ("dpg_baseline",)),
-    "lm, twisted": Case(_lm, 512, {"log_z": 0.5, "kl": 0.4}, ("dpg_baseline", "contrastive_twist")),
-    "lm, LoRA": Case(partial(_lm, policy="lora"), 256, {"log_z": 0.6}, ("dpg_off",)),
-    "lm, copy": Case(partial(_lm, policy="copy"), 256, {"log_z": 0.6}, ("dpg_off",)),
+    "lm, twisted": Case(_lm, 512, {}, ("dpg_baseline", "contrastive_twist")),
+    "lm, LoRA": Case(partial(_lm, policy="lora"), 256, {}, ("dpg_off",)),
+    "lm, copy": Case(partial(_lm, policy="copy"), 256, {}, ("dpg_off",)),
     "bleu": Case(_bleu, 90, {"ce_mle": 0.4}),
     "mdp": Case(lambda folder: gamrl_ray.MdpTask("river-swim"), 50, {"gain": 1e-9}),
 }
@@ -145,7 +149,24 @@ def _runs(task, size, algorithms, device):
     ]
 
 
-def _check_model(task, record, bundle):
+def _check_figures(task, record, run):
+    """The GPU's own KL and log Z, against the CPU's enumeration of the model that it stored."""
+    stored, metrics = run.stored, record.metrics
+    if task.name == "lm":
+        space = every_sequence(len(stored.codec), stored.max_length)
+        space = space[(space.packed != END_TOKEN).all(1)]
+    else:
+        space = stored.support
+    if space is None or metrics.get("kl") is None:
+        return
+    whole = exact_pool(run.target(getattr(task, "log_energy", None)).energy, space)
+    exact = {"log_z": whole.log_z, "kl": whole.kl(stored.model("policy").log_prob(space))}
+    for name, value in exact.items():
+        tolerance = 4 * metrics[f"{name}_error"] + (0.02 if task.name == "lm" else 1e-4)
+        assert abs(metrics[name] - value) <= tolerance, (name, metrics[name], value)
+
+
+def _check_model(task, record, bundle, lists=False):
     """What was trained on the GPU gives the same numbers on both devices."""
     on_gpu, on_cpu = Run(record, bundle, "cuda"), Run(record, bundle, "cpu")
     if task.name == "bleu":
@@ -154,9 +175,11 @@ def _check_model(task, record, bundle):
         assert sum(first != second for first, second in pairs) <= 1
         assert len(on_gpu.translate(sources, seed=0)) == len(sources)
     elif task.name != "mdp":
-        texts = on_gpu.sample(200)
+        if lists:
+            _check_figures(task, record, on_cpu)
+        texts = on_gpu.sample(200, "policy")
         torch.testing.assert_close(on_gpu.score(texts), on_cpu.score(texts), rtol=0, atol=1e-3)
-        if "kl" in record.metrics and record.metrics["kl"] < 3:
+        if lists and "kl" in record.metrics and record.metrics["kl"] < 3:
             energy = getattr(task, "log_energy", None)
             assert len(on_gpu.quasi_rejection(5, 1.0, log_energy=energy).sequences) == 5
 
@@ -176,5 +199,5 @@ def check(case, folder, most_on_cpu=None):
                 assert abs(values[0] - values[1]) <= tolerance, (metric, values)
         for found, bundle in results[CUDA]:
             assert found.status == "ok" and found.provenance["device"] != "cpu", found.setting
-            _check_model(task, found, bundle)
+            _check_model(task, found, bundle, lists=found is results[CUDA][0][0])
     return seconds

@@ -87,7 +87,6 @@ def test_a_canonical_form_decides_what_is_the_same(trained, gamrl):
 def test_a_budget_bounds_the_calls_and_no_text_is_given_twice(tmp_path):
     path, known = rna_file(tmp_path, 100, 14, 16)
     task = DataTask(path, moment=f"{__name__}:has_gg=0.8", hidden=8, max_calls=8000)
-    assert task.id and task.identity()
     CALLS.clear()
     metrics = train(task).metrics
     samples = [text for text in CALLS if text not in known]

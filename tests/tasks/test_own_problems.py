@@ -10,6 +10,7 @@ import torch
 
 from gamrl_ray import Batch, DataTask, EnergyTask, UserError, load_run, train
 from gamrl_ray.algorithms import ALGORITHMS
+from gamrl_ray.models.twists.stored import restore_policy
 from gamrl_ray.results.records import Replicate
 from gamrl_ray.runs.experiment import Experiment
 from tests.support.enumeration import BITS, every_sequence
@@ -52,8 +53,12 @@ def small(words):
 def test_every_algorithm_runs_on_data(small, name):
     task, prepared = small
     algorithm = Experiment(task).configured(name, 100, {})
-    outcome = task.run(prepared, Replicate(100, 0), algorithm, lambda point: None, CPU)
-    assert outcome.metrics["updates"] == 5 and outcome.metrics["ce_policy"] < math.log(5)
+    outcome = task.run(prepared, Replicate(100, 0), algorithm, (curve := []).append, CPU)
+    assert outcome.metrics["updates"] == 5
+    assert abs(curve[-1]["ce_validation"] - curve[0]["ce_validation"]) > 1e-6, "nothing was learned"
+    texts, policy = task.splits.test, restore_policy(outcome.model, CPU)
+    total = policy(task.codec(prepared).encode(texts)).sum().item()
+    assert outcome.metrics["ce_policy"] == pytest.approx(-total / sum(len(x) + 1 for x in texts))
     assert "regex:^[a-d] is constant on D, at 1" in outcome.warnings
 
 

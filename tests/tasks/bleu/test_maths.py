@@ -13,7 +13,7 @@ from gamrl_ray.algorithms.conditional import ALGORITHMS
 from gamrl_ray.features.feature import measure_all
 from gamrl_ray.models.translator import Translator
 from gamrl_ray.sequences.batch import Batch, Context
-from gamrl_ray.tasks.bleu.conditional_gam import conditional_features, fit_weights
+from gamrl_ray.tasks.bleu.conditional_gam import conditional_terms, fit_weights
 from gamrl_ray.tasks.bleu.fine_tuning import SAMPLES, SOURCES, Curves
 from gamrl_ray.tasks.bleu.numbers import english, french
 from gamrl_ray.tasks.bleu.scores import Bleu
@@ -202,8 +202,10 @@ def test_the_fit_recovers_the_weights_of_an_enumerable_conditional_gam():
 
 def test_features_and_weights_by_length():
     subwords = Subwords.learn(["7 ab", "8"], 20)
-    features = conditional_features(["length_ratio", "numbers_copied"], True, subwords)
-    batch = Batch(subwords.encode(["7 ab", "8"]).tokens, Context.each(SPACE[:1], 2, [("x 7", "")]))
+    features = [
+        x.feature for x in conditional_terms(["length_ratio", "numbers_copied"], True, subwords)
+    ]
+    batch = Batch(subwords.encode(["7 ab", "8"]).tokens, Context.each(SPACE[:1], 2, ["x 7"]))
     tilt = measure_all(features, batch) @ torch.tensor([1, 10, 0, 100]).double()
     assert tilt.tolist() == pytest.approx([34 / 3 + 100 * np.log(0.2), 1 / 3])
 

@@ -86,6 +86,7 @@ ROWS = [json.dumps({"id": n, "prompt": {"text": text}}) for n, text in enumerate
         ("prompts.json", f"[{', '.join(ROWS)}]".encode(), "prompt.text"),
         ("prompts.csv", b'id,text\n0,"a\nb"\n1,"c, c"\n2,ab\n', "text"),
     ],
+    ids=["jsonl.gz", "json", "csv"],
 )
 def test_prompts_and_examples_come_from_any_file(tiny, tmp_path, name, content, column):
     (path := tmp_path / name).write_bytes(content)
