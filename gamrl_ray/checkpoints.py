@@ -29,9 +29,11 @@ class Checkpoints:
     _loops: int = 0
     _cost: float = 0.0
     _saved: float = field(default_factory=time.monotonic)
+    _cpu_clock: float = field(default_factory=time.process_time)
 
     def _save(self) -> None:
         started, whole = time.monotonic(), Bundle()
+        whole.info["cpu_seconds"] = earlier_cpu_seconds() + time.process_time() - self._cpu_clock
         for name, make in self._states.items():
             whole.info[name] = (state := make()).info
             whole.arrays |= {f"{name}/{key}": array for key, array in state.arrays.items()}
@@ -73,6 +75,12 @@ def checkpointing(job: Checkpoints | None) -> Iterator[None]:
         yield
     finally:
         _job.reset(token)
+
+
+def earlier_cpu_seconds() -> float:
+    """What the job had spent by the checkpoint that it carries on from."""
+    job = _job.get()
+    return float(job.stored.info.get("cpu_seconds", 0)) if job and job.stored else 0.0
 
 
 def begin_loop(parameters: list[Tensor]) -> Loop:

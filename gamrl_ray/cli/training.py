@@ -27,6 +27,8 @@ def sweep(parser: Parser, argv: Sequence[str]) -> int:
     except KeyboardInterrupt:
         say(f"\nStopped, and the work is kept. Carry on with: gamrl sweep {shlex.join(argv)}")
         raise
+    if result.cost:
+        return 0
     folder = shlex.quote(str(result.folder))
     say(f"Print the tables with: gamrl tables {folder}")
     if result.failed:

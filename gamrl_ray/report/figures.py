@@ -19,7 +19,7 @@ from gamrl_ray.report.result_tables import Results
 from gamrl_ray.report.statistics import Estimate
 from gamrl_ray.report.table import Table, in_words
 from gamrl_ray.results.cells import Cell
-from gamrl_ray.results.layout import Quantity
+from gamrl_ray.results.layout import Objective, Quantity
 from gamrl_ray.results.ranking import Ranking
 from gamrl_ray.results.records import Record
 from gamrl_ray.storage import Json
@@ -99,6 +99,10 @@ def _arms(each: Estimate) -> list[float]:
     )
 
 
+def _aim(objective: Objective) -> str:
+    return f"{objective.label} ({'lower' if objective.minimise else 'higher'} is better)"
+
+
 class _Painter:
     def __init__(self, ranking: Ranking, results: Results) -> None:
         self.ranking, self.results = ranking, results
@@ -117,26 +121,30 @@ class _Painter:
                 draw(table),
             )
         if self.ranking.runs():
+            for second in self.plan.objectives[1:2]:
+                caption = (
+                    f"Each point is a trial: its {_aim(self.plan.objective)} against its "
+                    f"{_aim(second)}. The large ones are on their cell's Pareto front."
+                )
+                yield "front", "The Pareto front", caption, self._front()
             for name in self.plan.searched:
                 file = "learning_rate" if name == "lr" else f"slice_{name}"
                 caption = (
-                    f"Each point is a search run on a tuning seed: its {self._aim()} against "
-                    f"its {name}. Other settings vary too. A cross was pruned."
+                    f"Each point is a search run on a tuning seed: its "
+                    f"{_aim(self.plan.objective)} against its {name}. "
+                    "Other settings vary too. A cross was pruned."
                 )
                 yield file, f"The search, by {name}", caption, self._slice(name)
         if any(self.results.runs.values()):
             step, events = Quantity("updates", "step"), self.layout.events
             dots = f" Dots are {events.label}." if events else ""
-            caption = f"The winners' {self._aim()} during training. {BANDS}{dots}"
+            aim = _aim(self.layout.own_objective)
+            caption = f"The winners' {aim} during training. {BANDS}{dots}"
             yield "curves", "Training", caption, self._curves(step, self.layout.objective, events)
             if self.layout.efficiency:
                 cost, gain = self.layout.efficiency
                 caption = f"The winners' {gain.label} against their {cost.label} so far. {BANDS}"
                 yield "efficiency", "Efficiency", caption, self._curves(cost, gain, None, log=True)
-
-    def _aim(self) -> str:
-        better = "lower" if self.layout.minimise else "higher"
-        return f"{self.layout.objective.label} ({better} is better)"
 
     def _side_by_side(self, table: Table) -> Figure:
         """A panel for each of the table's rows."""
@@ -189,9 +197,25 @@ class _Painter:
             cells += [(cell, axes) for cell in self.plan.cells_at(condition)]
         return figure, cells
 
+    def _front(self) -> Figure:
+        """In the first two objectives."""
+        first, second, *others = self.plan.objectives
+        figure, cells = self._by_condition(second.label, first.label)
+        for cell, axes in cells:
+            colour, front = self.colour[cell.algorithm], self.ranking.front(cell)
+            losses = {n: self.ranking.losses(cell, n) for n in self.ranking.best_first(cell)}
+            points = {n: (second.sign * x[1], first.sign * x[0]) for n, x in losses.items()}
+            if front:
+                axes.plot(*zip(*points.values(), strict=True), ".", color=colour, alpha=0.4)
+                # With further objectives, the front is no line in these two.
+                style: Json = {"ls": "" if others else "-", "marker": "o", "color": colour}
+                line = zip(*(points[number] for number in front), strict=True)
+                axes.plot(*line, drawstyle="steps-pre", label=cell.algorithm, **style)
+        return figure
+
     def _slice(self, name: str) -> Figure:
         """Each search run's objective against one setting."""
-        figure, cells = self._by_condition(name, self.layout.objective.label)
+        figure, cells = self._by_condition(name, self.plan.objective.label)
         points = [
             (cell, axes, run, values[name])
             for cell, axes in cells

@@ -30,6 +30,8 @@ METRICS = {
     "kl_unseen": Meaning("KL(p‖π) on prompts that training never saw", POSITIVE, "lower"),
     "kl": Meaning("the distance from the target p, which is 0 at p", POSITIVE, "lower"),
     "tvd": Meaning("the share of the mass that is misplaced", SHARE, "lower"),
+    "ce_validation": Meaning("cross-entropy on validation data", POSITIVE, "lower"),
+    "ce_target": Meaning("cross-entropy on a sample of p", POSITIVE, "lower"),
     "ce_": Meaning("cross-entropy on test data", POSITIVE, "lower"),
     "freq_": Meaning("the share of samples that have the motif, best at the truth's", SHARE),
     "moment_": Meaning("the feature's mean, best at the GAM's"),
@@ -41,6 +43,7 @@ METRICS = {
     "log_z": Meaning("the logarithm of the energy's total mass"),
     "energy_evaluations": Meaning("the sequences that training scored", POSITIVE, "lower"),
     "train_seconds": Meaning("the time to train the policy", POSITIVE, "lower"),
+    "cpu_seconds": Meaning("of a run's training and evaluation", POSITIVE, "lower"),
     "automaton_states": Meaning("of the automata that a twist started from", POSITIVE),
     "bleu_": Meaning("corpus BLEU on test data", (0.0, 100.0), "higher"),
     "gain": Meaning("the average reward a step", ANY, "higher"),
@@ -75,7 +78,7 @@ SYMBOLS = {
     "swap swaps swap_test swap_interval swap_margin": (
         "swap: π replaces the distribution that training samples from, if it passes a test"
     ),
-    "pruned": "pruned: stopped early, for learning far more slowly than its peers",
+    "pruned": "pruned: stopped early, for falling behind the cell's earlier trials",
     "cell cells": "cell: one value on each axis, such as the size and the algorithm",
     "trial trials": "trial: one setting that the search tried",
 }

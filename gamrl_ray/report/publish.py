@@ -44,7 +44,8 @@ def write_report(
     tables = [
         *(replace(each, notes=each.notes + results.policy_notes()) for each in main),
         *results.example(),
-        *(search_tables.winners(ranking), search_tables.by_choice(ranking)),
+        *(search_tables.front(ranking), search_tables.winners(ranking)),
+        search_tables.by_choice(ranking),
         search_tables.importance(ranking, importances or {}),
         *(search_tables.counts(ranking), search_tables.problems(ranking)),
     ]

@@ -9,6 +9,7 @@ from gamrl_ray.options import Choice
 from gamrl_ray.report.table import Table, Value, axis_columns, axis_values
 from gamrl_ray.results.cells import Cell
 from gamrl_ray.results.ranking import Ranking
+from gamrl_ray.results.records import CPU_SECONDS
 from gamrl_ray.storage import Json
 
 Importances = Mapping[Cell, Mapping[str, float]]
@@ -28,7 +29,7 @@ def best_so_far(ranking: Ranking) -> Table:
         ]
         rows.append(row)
     columns = {"proposals": "trials", "evaluated": "evaluated"}
-    columns |= {"score": plan.layout.objective.label, "lr": "lr"}
+    columns |= {"score": plan.objective.label, "lr": "lr"}
     return Table("progress", "Best so far", axis_columns(ranking.plan) | columns, rows)
 
 
@@ -43,12 +44,29 @@ def winners(ranking: Ranking) -> Table:
             values = winner.params | own | dict.fromkeys(idle)
             row += [winner.score, winner.trial, *map(values.get, names)]
         rows.append(row if winner else row + [None] * (2 + len(names)))
-    columns = {"score": plan.layout.objective.label, "proposal": "trial"}
+    columns = {"score": plan.objective.label, "proposal": "trial"}
     columns = axis_columns(ranking.plan) | columns | {name: name for name in names}
     note = "Scores are on the tuning seeds. A dash is a setting that has no effect there."
     if plan.sampler != "grid":
         note += " Trial 0 is the default setting, or the nearest to it in the search space."
     return Table("winners", "Winning settings", columns, rows, [note])
+
+
+def front(ranking: Ranking) -> Table:
+    plan, rows = ranking.plan, []
+    for cell in plan.cells if len(plan.objectives) > 1 else ():
+        for number in ranking.front(cell):
+            losses = zip(plan.objectives, ranking.losses(cell, number), strict=True)
+            own = plan.space(cell).searched(ranking.params(cell, number) or {})
+            row: list[Value] = [*axis_values(plan, cell), number]
+            rows.append([*row, *(x.sign * y for x, y in losses), *map(own.get, plan.searched)])
+    columns = axis_columns(plan) | {"proposal": "trial"}
+    columns |= {x.metric: x.label for x in plan.objectives} | {x: x for x in plan.searched}
+    note = (
+        "The trials that no other in their cell beats on one objective and matches on the rest. "
+        f"Scores are on the tuning seeds. The winner is the best by {plan.objective.label}."
+    )
+    return Table("front", "The Pareto front", columns, rows, [note])
 
 
 def counts(ranking: Ranking) -> Table:
@@ -97,7 +115,7 @@ def by_choice(ranking: Ranking) -> Table:
         "search varies all settings at once, so this is not a controlled comparison."
     )
     columns = axis_columns(ranking.plan) | {name: name for name in names} | TRIALS
-    return Table("choices", f"By setting: {plan.layout.objective.label}", columns, rows, [note])
+    return Table("choices", f"By setting: {plan.objective.label}", columns, rows, [note])
 
 
 def problems(ranking: Ranking) -> Table:
@@ -147,7 +165,7 @@ def every_run(ranking: Ranking) -> Table:
             for run in runs:
                 own = {
                     name: getattr(run, name)
-                    for name in ("run_id", "status", "seconds", "results_version")
+                    for name in ("run_id", "status", "seconds", CPU_SECONDS, "results_version")
                 }
                 cells.append(
                     run.metrics
@@ -163,5 +181,6 @@ def every_run(ranking: Ranking) -> Table:
     metrics = sorted({name for run in runs for name in run.metrics})
     names = ["run_id", "phase", "size", "algorithm", "seed", "lr", "status", "seconds", "proposal"]
     names += ["variant", *plan.grid, *sorted(params), *metrics, "results_version", "role"]
+    names += [each.metric for each in plan.objectives]
     columns = {name: name for name in names}
     return Table("runs", "Every run", columns, [[row.get(x) for x in columns] for row in cells])

@@ -22,7 +22,7 @@ def what_was_run(ranking: Ranking) -> str:
     text = (
         f"This sweep trains {_listed(plan.algorithms)} on the {plan.task} task, at "
         f"{plan.layout.size_label} = {sizes}{axes}. It tried {trials:,} settings in all, and "
-        f"chose each cell's by {plan.layout.objective.label} on {plan.tuning_seeds} tuning "
+        f"chose each cell's by {plan.objective.label} on {plan.tuning_seeds} tuning "
         f"seed(s). The results are those winners' on {plan.eval_seeds} other seed(s)."
     )
     if lost := [f"{statuses[x]} {x}" for x in ("diverged", "failed") if statuses[x]]:

@@ -16,6 +16,24 @@ class Quantity:
 
 
 @dataclass(frozen=True)
+class Objective:
+    """A figure that a search makes small, or large."""
+
+    label: str
+    metric: str
+    minimise: bool
+
+    @property
+    def sign(self) -> int:
+        """Multiplying by this turns the figure into a loss."""
+        return 1 if self.minimise else -1
+
+    def __str__(self) -> str:
+        """As --objective takes it."""
+        return f"{'min' if self.minimise else 'max'}:{self.metric}"
+
+
+@dataclass(frozen=True)
 class Ratio:
     """Two metrics of one size and seed. A side with no algorithm is shared by all of them."""
 
@@ -66,6 +84,12 @@ class Layout:
     notes: list[str] = field(default_factory=list)
     # How many of the comparison's first columns get a paired difference.
     compared: int = 2
+    # The metrics that owe nothing to test data, so that a search may use them. By default, all.
+    searchable: list[str] | None = None
+
+    @property
+    def own_objective(self) -> Objective:
+        return Objective(self.objective.label, self.objective.metric, self.minimise)
 
     def joined(self, other: "Layout") -> "Layout":
         """With the other's tables and columns too. Published values stay only if both have them."""
@@ -82,4 +106,6 @@ class Layout:
             panels=panels,
             league=list(dict.fromkeys([*self.league, *other.league])),
             notes=[note for note in self.notes if note in other.notes],
+            searchable=self.searchable
+            and [x for x in self.searchable if x in (other.searchable or self.searchable)],
         )

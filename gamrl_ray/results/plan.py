@@ -2,18 +2,21 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
 from itertools import product
 from typing import Any
 
 from gamrl_ray.migrations import with_spaces
 from gamrl_ray.results.cells import ALGORITHM, SIZE, Cell
-from gamrl_ray.results.layout import Layout
+from gamrl_ray.results.layout import Layout, Objective
 from gamrl_ray.results.records import Phase, Record, Replicate, Setting
 from gamrl_ray.results.space import SearchSpace
 from gamrl_ray.storage import Json, validated
 
 # Evaluation seeds count from 0, and tuning seeds from here, so the two never meet.
 FIRST_TUNING_SEED = 1000
+# Once a cell has this many trials of its own to go by, it does without its neighbours'.
+LEARNING_TRIALS = 12
 AxisValue = bool | int | float | str
 
 
@@ -63,6 +66,20 @@ class Plan:
     # The settings that change the prior, so that algorithms may not share one.
     prior_settings: list[str] = field(default_factory=list)
     can_be_extended: bool = True
+    # What --objective gave in place of the task's own.
+    chosen_objectives: list[Objective] = field(default_factory=list)
+    # By the names of cells: those that each learns from, nearest first, and how many trials they
+    # already had when it was added.
+    neighbours: dict[str, dict[str, int]] = field(default_factory=dict)
+
+    @property
+    def objectives(self) -> list[Objective]:
+        return self.chosen_objectives or [self.layout.own_objective]
+
+    @property
+    def objective(self) -> Objective:
+        """The one that chooses a cell's winner."""
+        return self.objectives[0]
 
     @property
     def cells(self) -> list[Cell]:
@@ -107,6 +124,20 @@ class Plan:
     def horizon(self, trial: int) -> int:
         """How many of its cell's first trials a trial is built from, and so waits for."""
         return max(trial - self.search_batch + 1, 0)
+
+    def neighbour_horizons(self, cell: Cell, trial: int) -> dict[Cell, int]:
+        """The same for each of the cells that it learns from."""
+        named = self.neighbours.get(str(cell), {}) if trial else {}
+        if self.horizon(trial) >= LEARNING_TRIALS:
+            return {}
+        return {
+            other: min(self.budgets[other], max(named[str(other)], self.horizon(trial)))
+            for other in filter(None, map(self._named.get, named))
+        }
+
+    @cached_property
+    def _named(self) -> dict[str, Cell]:
+        return {str(cell): cell for cell in self.budgets}
 
     def seeds(self, phase: Phase, is_final: bool = False) -> range:
         if phase == "eval":

@@ -5,11 +5,13 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import product
+from operator import le
 from statistics import fmean
 from typing import Any
 
 from gamrl_ray.errors import UserError, require
 from gamrl_ray.results.cells import Cell
+from gamrl_ray.results.layout import Objective
 from gamrl_ray.results.plan import Plan
 from gamrl_ray.results.records import Record, Setting
 from gamrl_ray.results.space import SearchSpace
@@ -41,8 +43,7 @@ def _evaluation_key(setting: Setting) -> str:
 class Ranking:
     def __init__(self, plan: Plan, records: Iterable[Record] = ()) -> None:
         self.plan = plan
-        # Multiplying by this turns the objective into a loss.
-        self.sign = 1 if plan.layout.minimise else -1
+        self.sign = plan.objective.sign
         # One number can have had several settings: if the search space has changed.
         self._attempts: dict[tuple[Cell, int], dict[str, _Attempt]] = defaultdict(dict)
         self._search: dict[tuple[Cell, int], _Attempt] = {}
@@ -113,28 +114,45 @@ class Ranking:
     def finished(self, cell: Cell) -> list[int]:
         return [n for n in range(self.plan.budgets[cell]) if self.is_finished(cell, n)]
 
-    def score(self, record: Record) -> float | None:
+    def score(self, record: Record, objective: Objective | None = None) -> float | None:
         """A run's objective, or for a pruned run the best that it had reached."""
-        metric = self.plan.layout.objective.metric
+        metric = (objective or self.plan.objective).metric
         if record.status == "pruned":
             reached = [value for point in record.curve if (value := point.get(metric)) is not None]
             return min(reached, key=lambda value: self.sign * value, default=None)
-        return record.metrics.get(metric) if record.status == "ok" else None
+        return record.figure(metric) if record.status == "ok" else None
 
     def loss(self, cell: Cell, number: int) -> float:
-        """What the search is told of a finished trial. A run without a score is the worst."""
+        """Of a finished trial. A run without a score is the worst."""
         return self._loss(self.trial(cell, number))
 
-    def _loss(self, runs: list[Record]) -> float:
-        scores = map(self.score, runs)
-        return fmean(math.inf if score is None else self.sign * score for score in scores)
+    def losses(self, cell: Cell, number: int) -> list[float]:
+        """One for each objective. This is what the search is told."""
+        return [self._loss(self.trial(cell, number), each) for each in self.plan.objectives]
 
-    def _best_first(self, cell: Cell) -> list[int]:
+    def _loss(self, runs: list[Record], objective: Objective | None = None) -> float:
+        scores = (self.score(run, objective) for run in runs)
+        sign = (objective or self.plan.objective).sign
+        return fmean(math.inf if score is None else sign * score for score in scores)
+
+    def front(self, cell: Cell) -> list[int]:
+        """The Pareto front: the trials that no other beats on one objective and matches on all."""
+        losses = {number: self.losses(cell, number) for number in self.best_first(cell)}
+        front: list[int] = []
+        # In this order, only an earlier trial can beat a later one.
+        for number in sorted(losses, key=losses.__getitem__):
+            own = losses[number]
+            is_beaten = any(losses[x] != own and all(map(le, losses[x], own)) for x in front)
+            if max(own) < math.inf and not is_beaten:
+                front.append(number)
+        return front
+
+    def best_first(self, cell: Cell) -> list[int]:
         """The trials whose runs all ended well."""
         numbers = [
             n for n in self.finished(cell) if all(x.status == "ok" for x in self.trial(cell, n))
         ]
-        return sorted(numbers, key=lambda number: self.loss(cell, number))
+        return sorted(numbers, key=lambda number: self.losses(cell, number))
 
     def finalist_settings(self, cell: Cell) -> list[Setting]:
         """None until the search is over."""
@@ -142,13 +160,13 @@ class Ranking:
             return []
         return [
             setting
-            for number in self._best_first(cell)[: self.plan.finalists]
+            for number in self.best_first(cell)[: self.plan.finalists]
             for setting in self.plan.settings(cell, self.params(cell, number) or {}, number, True)
         ]
 
     def winner(self, cell: Cell) -> Winner | None:
         """The best trial so far. Once its finalists have all run, the best on all tuning seeds."""
-        runs = {number: self.trial(cell, number) for number in self._best_first(cell)[:1]}
+        runs = {number: self.trial(cell, number) for number in self.best_first(cell)[:1]}
         finals = self.finalist_settings(cell)
         if finals and len(self._recorded(finals)) == len(finals):
             numbers = dict.fromkeys(setting.proposal or 0 for setting in finals)

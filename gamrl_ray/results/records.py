@@ -12,6 +12,7 @@ from gamrl_ray.storage import Json, digest, read_json, validated, write_json
 RESULTS_VERSION = 3
 # The first entry of every id's hash. Stored runs rely on it.
 ID_SCHEME = 1
+CPU_SECONDS = "cpu_seconds"
 Phase = Literal["search", "eval"]
 Status = Literal["ok", "pruned", "diverged", "failed"]
 Point = dict[str, float]
@@ -83,6 +84,11 @@ class Record:
 
     # False where the algorithm maximises a reward, so that its policy is no proposal for p.
     aims_at_target: bool = False
+    # Of all the attempts that its last checkpoint came from.
+    cpu_seconds: float = 0.0
+
+    def figure(self, name: str) -> float | None:
+        return self.cpu_seconds if name == CPU_SECONDS else self.metrics.get(name)
 
     def to_json(self) -> Json:
         return vars(self) | {"setting": self.setting.to_json()}

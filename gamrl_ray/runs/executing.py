@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import torch
 
+from gamrl_ray.checkpoints import earlier_cpu_seconds
 from gamrl_ray.errors import DivergedError
 from gamrl_ray.features.calls import remembering_calls
 from gamrl_ray.results.records import Point, Record, Replicate, Setting, Values, finite
@@ -54,7 +55,7 @@ def run_setting(
         record.curve.append(finite(point))
         watch(record.curve[-1])
 
-    started = time.perf_counter()
+    started, cpu_clock = time.perf_counter(), time.process_time()
     try:
         with remembering_calls():
             outcome = task.run(prepared, replicate, algorithm, report, device)
@@ -68,5 +69,6 @@ def run_setting(
     except DivergedError as error:
         record.status, record.error, model = "diverged", str(error), None
     record.seconds = time.perf_counter() - started
+    record.cpu_seconds = earlier_cpu_seconds() + time.process_time() - cpu_clock
     record.provenance = provenance(device) | {"prepare_seconds": prepared.info["prepare_seconds"]}
     return record, model

@@ -100,6 +100,8 @@ def write_config(path: Path, task: Task, plan: Plan) -> None:
             )
     config |= {"sizes": plan.sizes, "algorithms": plan.algorithms}
     config |= {"grid": plan.grid} if plan.grid else {}
+    if plan.chosen_objectives:
+        config["objective"] = axis_as_text(plan.chosen_objectives)
     config |= {name: getattr(plan, name) for name in PLANNED}
     top = "# Repeat this sweep with: gamrl sweep --config THIS_FILE --out ANOTHER_FOLDER\n"
     if not (is_ours or ":" in config["task"]) or any(

@@ -8,7 +8,7 @@ from gamrl_ray.results.records import Record, Setting, Values
 from gamrl_ray.runs.executing import Pruned, Watcher, prepare, run_setting
 from gamrl_ray.runs.experiment import Experiment
 from gamrl_ray.storage import Bundle
-from gamrl_ray.sweep.pruning import PruningThreshold
+from gamrl_ray.sweep.pruning import Peers
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,8 @@ class Job:
     setting: Setting
     # The key of the preparation that a run needs. A preparation itself has none.
     preparation: str | None = None
-    threshold: PruningThreshold | None = None
+    # The runs that it is pruned against.
+    peers: Peers | None = None
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ def do_job(
     def watch_and_prune(point: Values) -> None:
         watch(point)
         curve.append(point)
-        if job.threshold and job.threshold.is_missed_by(curve):
+        if job.peers and job.peers.are_ahead_of(curve):
             raise Pruned
 
     record, model = run_setting(experiment, job.setting, prepared, device, watch_and_prune, job.key)

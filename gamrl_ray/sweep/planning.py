@@ -10,14 +10,16 @@ from gamrl_ray.migrations import MIXED_RELEASES
 from gamrl_ray.options import flag, parse_value
 from gamrl_ray.results.cells import ALGORITHM, SIZE, Cell
 from gamrl_ray.results.folder import Say
-from gamrl_ray.results.layout import Layout
+from gamrl_ray.results.layout import Layout, Objective
 from gamrl_ray.results.plan import Plan
 from gamrl_ray.results.records import RESULTS_VERSION
 from gamrl_ray.results.space import SearchSpace
 from gamrl_ray.runs.experiment import Experiment, describe
 from gamrl_ray.storage import digest
 from gamrl_ray.sweep.grid import Axes, cells_of, typed_axes
-from gamrl_ray.sweep.search import every_setting
+from gamrl_ray.sweep.neighbours import neighbours_of
+from gamrl_ray.sweep.objectives import chosen_objectives
+from gamrl_ray.sweep.search import LEARNING_SAMPLERS, every_setting, is_finite
 from gamrl_ray.sweep.settings import (
     EVAL_SEEDS,
     FINALIST_SEEDS,
@@ -25,12 +27,13 @@ from gamrl_ray.sweep.settings import (
     TUNING_SEEDS,
     SweepSettings,
     axes_from_text,
+    axis_as_text,
 )
 from gamrl_ray.sweep.spaces import search_spaces
 from gamrl_ray.tasks.base import Task
 from gamrl_ray.user_code.trust import Trust
 
-SMALLEST_BATCH = 4
+USUAL_BATCH, FEWEST_OPEN_RUNS = 4, 8
 MAX_TRIALS = 1_000_000
 ADVICE = (
     "so new results would not compare with this folder's: change it back, or choose another --out"
@@ -65,7 +68,7 @@ def make_plan(
     spaces = {name: _carried_on(name, x, old.spaces.get(name), say) for name, x in spaces.items()}
 
     # A finite search needs no more trials than it has settings.
-    most = {k: len(every_setting(x)) for k, x in spaces.items() if is_grid or not x.dimensions}
+    most = {k: len(every_setting(x)) for k, x in spaces.items() if is_grid or is_finite(x)}
     whole_grid = max(most.values()) * len(cells) if is_grid else None
     budgets = _budgets(cells, asked.num_samples or whole_grid, stored, say)
     total = sum(budgets.values())
@@ -74,9 +77,13 @@ def make_plan(
     tasks = list(
         {id(x): x.task for x in (experiment.at(x.options, x.algorithm) for x in cells)}.values()
     )
+    layout = _joint_layout([each.layout() for each in tasks], stored)
+    added = [x for x in cells if x not in old.budgets and old.sampler in LEARNING_SAMPLERS]
     plan = replace(
         old,
-        layout=_joint_layout([each.layout() for each in tasks], stored),
+        layout=layout,
+        chosen_objectives=_objectives(asked, layout, stored),
+        neighbours=old.neighbours | {str(x): neighbours_of(x, cells, old.budgets) for x in added},
         variants=old.variants
         or (sorted(tasks[0].variants()) if _shares_variants(tasks, grid) else [""]),
         eval_seeds=asked.eval_seeds or old.eval_seeds,
@@ -117,7 +124,7 @@ def _empty_plan(experiment: Experiment, asked: SweepSettings) -> Plan:
         variants=[],
         tuning_seeds=asked.tuning_seeds or TUNING_SEEDS,
         eval_seeds=EVAL_SEEDS,
-        search_batch=asked.search_batch or SMALLEST_BATCH,
+        search_batch=asked.search_batch or USUAL_BATCH,
         sampler=asked.sampler or "tpe",
         search_seed=asked.search_seed or 0,
     )
@@ -180,6 +187,17 @@ def _joint_layout(layouts: list[Layout], stored: Plan | None) -> Layout:
     return replace(first, notes=[*first.notes, MIXED_RELEASES]) if is_mixed else first
 
 
+def _objectives(asked: SweepSettings, layout: Layout, stored: Plan | None) -> list[Objective]:
+    chosen = chosen_objectives(asked.objective, layout)
+    if stored is None:
+        return chosen
+    old, new = (axis_as_text(x) for x in (stored.objectives, chosen or [layout.own_objective]))
+    require(
+        not asked.objective or old == new, f"--objective has changed from {old} to {new}, {ADVICE}"
+    )
+    return stored.chosen_objectives
+
+
 def _carried_on(name: str, space: SearchSpace, before: SearchSpace | None, say: Say) -> SearchSpace:
     if before is None:
         return space
@@ -193,7 +211,9 @@ def _carried_on(name: str, space: SearchSpace, before: SearchSpace | None, say: 
 def sized_for(plan: Plan, slots: int) -> Plan:
     """With enough open trials to keep every slot busy while some wait for a slow one."""
     runs = len(plan.budgets) * plan.tuning_seeds * len(plan.variants)
-    return replace(plan, search_batch=max(SMALLEST_BATCH, math.ceil(1.5 * slots / runs)))
+    # Small machines all get the same batch, and so the same search.
+    smallest = min(USUAL_BATCH, math.ceil(FEWEST_OPEN_RUNS / runs))
+    return replace(plan, search_batch=max(smallest, math.ceil(1.5 * slots / runs)))
 
 
 def _budgets(
@@ -202,8 +222,8 @@ def _budgets(
     require((total or 0) <= MAX_TRIALS, f"--num-samples is past the limit of {MAX_TRIALS:,}")
     if stored:
         usual = max(*stored.budgets.values(), stored.num_samples // len(stored.budgets))
-        # With nothing to search, a cell's budget was cut to one trial.
-        kept = {cell: n for cell, n in stored.budgets.items() if stored.space(cell).dimensions}
+        # A budget that was cut to the number of its cell's settings may be able to grow now.
+        kept = {cell: n for cell, n in stored.budgets.items() if not _is_exhausted(stored, cell)}
         budgets = {cell: kept.get(cell, usual) for cell in cells}
         if added := len(budgets.keys() - stored.budgets.keys()):
             say(f"Adding {added} cell(s), each with the others' budget of {usual} trials")
@@ -220,6 +240,11 @@ def _budgets(
         heapq.heapreplace(poorest, (poorest[0][0] + 1, poorest[0][1]))
     budgets |= {cells[place]: budget for budget, place in poorest}
     return budgets
+
+
+def _is_exhausted(plan: Plan, cell: Cell) -> bool:
+    space = plan.space(cell)
+    return is_finite(space) and len(every_setting(space)) <= plan.budgets[cell]
 
 
 def _check_same_search(task_name: str, asked: SweepSettings, stored: Plan) -> None:

@@ -10,6 +10,7 @@ from gamrl_ray.console import say
 from gamrl_ray.report.search_tables import every_run
 from gamrl_ray.results.folder import SweepFolder
 from gamrl_ray.results.records import Record
+from gamrl_ray.sweep.cost import Cost
 from gamrl_ray.sweep.studies import Database, open_storage
 
 
@@ -20,6 +21,8 @@ class SweepResult:
     records: list[Record]
     # The names of the cells in which no trial ended well.
     cells_without_winner: list[str]
+    # Of a dry run, which has no records.
+    cost: Cost | None = None
 
     @property
     def failed(self) -> list[Record]:

@@ -1,11 +1,8 @@
 """Which job comes next, and what to do with each outcome. It knows neither Ray nor the task."""
 
-import heapq
-import math
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import replace
-from itertools import count
 
 from gamrl_ray.errors import DamagedFileError
 from gamrl_ray.results.cells import Cell
@@ -15,7 +12,8 @@ from gamrl_ray.results.ranking import Ranking
 from gamrl_ray.results.records import Record, Setting
 from gamrl_ray.storage import Bundle
 from gamrl_ray.sweep.jobs import Failure, Job
-from gamrl_ray.sweep.pruning import threshold_for
+from gamrl_ray.sweep.pruning import peers_of
+from gamrl_ray.sweep.queue import JobQueue
 from gamrl_ray.sweep.search import CellSearch
 
 # A lost worker is seldom the trial's fault, so it has more attempts than one that raises.
@@ -31,13 +29,15 @@ class Scheduler:
         if retry_failed:
             self.ranking.forget_failures()
         self.listeners: list[Callable[[Record], None]] = []
-        # Earlier trials go first, in all cells alike, since later ones wait for them.
-        self._ready: list[tuple[float, int, Job]] = []
-        self._arrivals = count()
+        self._ready = JobQueue()
+        for record in self.ranking.runs():
+            self._ready.note(record)
         self._searches: dict[Cell, CellSearch] = {}
         # By cell: how many of its first trials have finished, and how many of its runs are open.
         self._finished: Counter[Cell] = Counter()
         self._open: Counter[Cell] = Counter()
+        # By cell: the cells whose next trial waits for one of its own.
+        self._held_up: dict[Cell, dict[Cell, None]] = defaultdict(dict)
         self._attempts: Counter[tuple[str, bool]] = Counter()
         # By the key of a preparation: the runs that wait for it.
         self._waiting: dict[str, list[Job]] = defaultdict(list)
@@ -48,8 +48,8 @@ class Scheduler:
     def start(self, plan: Plan, cells: list[Cell]) -> None:
         """The plan's other cells keep their runs, and get no more."""
         self.plan = self.ranking.plan = plan
+        self._searches = {cell: CellSearch(self.ranking, cell) for cell in cells}
         for cell in cells:
-            self._searches[cell] = CellSearch(self.ranking, cell)
             self._advance(cell)
         for cell in sorted(+self._open, key=lambda cell: cell.size):
             space = plan.space(cell)
@@ -63,7 +63,7 @@ class Scheduler:
     def next_job(self) -> Job | None:
         while not self._ready and self._foreseen and not self.is_finished:
             self._prepare_for(self._foreseen.pop())
-        return heapq.heappop(self._ready)[2] if self._ready else None
+        return self._ready.pop(self.plan) if self._ready else None
 
     def checkpointed(self, job: Job, bundle: Bundle) -> None:
         """Each checkpoint starts the count of lost workers again."""
@@ -78,14 +78,14 @@ class Scheduler:
             bundle.write(self.folder.cache_path(job.key))
             self._prepared.add(job.key)
             for waiting in self._waiting.pop(job.key):
-                self._queue(waiting)
+                self._ready.push(waiting)
         self.folder.checkpoint_path(job.key).unlink(missing_ok=True)
 
     def failed(self, job: Job, failure: Failure) -> None:
         self._attempts[job.key, failure.lost_worker] += 1
         allowed = MOST_LOSSES if failure.lost_worker else self.retries
         if not failure.permanent and self._attempts[job.key, failure.lost_worker] <= allowed:
-            self._queue(job, is_urgent=True)
+            self._ready.push(job, is_urgent=True)
         elif job.preparation:
             self.done(job, Record(job.key, job.setting, "failed", error=failure.traceback), None)
         else:
@@ -101,16 +101,30 @@ class Scheduler:
         self.ranking.add(self._slim(record))
         for listener in self.listeners:
             listener(record)
-        self._open[record.setting.cell] -= 1
-        self._advance(record.setting.cell)
+        self._ready.note(record)
+        self._open[cell := record.setting.cell] -= 1
+        for each in (cell, *self._held_up.pop(cell, ())):
+            self._advance(each)
+
+    def _count_finished(self, cell: Cell) -> int:
+        while self.ranking.is_finished(cell, self._finished[cell]):
+            self._finished[cell] += 1
+        return self._finished[cell]
+
+    def _awaited(self, cell: Cell, trial: int) -> Cell | None:
+        """A cell that has yet to finish the trials which this one is built from."""
+        horizons = {cell: self.plan.horizon(trial)} | self.plan.neighbour_horizons(cell, trial)
+        late = (x for x, n in horizons.items() if self._count_finished(x) < n)
+        return next((each for each in late if each in self._searches), None)
 
     def _advance(self, cell: Cell) -> None:
         """Open each trial whose horizon has finished; then the finalists; then the evaluation."""
         plan, ranking, search = self.plan, self.ranking, self._searches[cell]
-        budget = plan.budgets[cell]
-        while self._finished[cell] < budget and ranking.is_finished(cell, self._finished[cell]):
-            self._finished[cell] += 1
-        while (number := search.given) < budget and plan.horizon(number) <= self._finished[cell]:
+        while (number := len(search.given)) < plan.budgets[cell]:
+            if awaited := self._awaited(cell, number):
+                if awaited != cell:
+                    self._held_up[awaited][cell] = None
+                return
             settings = plan.settings(cell, search.next_trial(), number)
             self._open_runs(cell, settings, plan.horizon(number))
         if not self._open[cell]:
@@ -119,23 +133,18 @@ class Scheduler:
             winner, default = ranking.winner_settings(cell), ranking.default_settings(cell)
             self._open_runs(cell, winner if winner == default else winner + default)
 
-    def _open_runs(self, cell: Cell, settings: list[Setting], peers: int = 0) -> None:
-        """Those that have no record. They may be pruned against the cell's first `peers` trials."""
+    def _open_runs(self, cell: Cell, settings: list[Setting], horizon: int = 0) -> None:
+        """Those that have no record. They may be pruned against the trials before `horizon`."""
         for setting in settings:
             if self.ranking.record_of(setting) is None:
-                threshold = threshold_for(self.ranking, cell, setting.replicate, peers)
+                peers = peers_of(self.ranking, cell, setting.replicate, horizon)
                 key = self._prepare_for(setting)
-                job = Job(self.plan.run_id(setting), setting, key, threshold)
+                job = Job(self.plan.run_id(setting), setting, key, peers)
                 self._open[cell] += 1
                 if key in self._prepared:
-                    self._queue(job)
+                    self._ready.push(job)
                 else:
                     self._waiting[key].append(job)
-
-    def _queue(self, job: Job, is_urgent: bool = False) -> None:
-        trial = job.setting.proposal
-        rank = -1 if is_urgent else math.inf if trial is None else trial
-        heapq.heappush(self._ready, (rank, next(self._arrivals), job))
 
     def _prepare_for(self, setting: Setting) -> str:
         """Gives the key of the run's preparation, which is then cached or under way."""
@@ -146,17 +155,19 @@ class Scheduler:
                 self._prepared.add(key)
             except (FileNotFoundError, DamagedFileError):
                 self._waiting[key] = []
-                self._queue(Job(key, setting), is_urgent=True)
+                self._ready.push(Job(key, setting), is_urgent=True)
         return key
 
     def _slim(self, record: Record) -> Record:
         """Only what the search needs, so that the driver's memory hardly grows."""
-        metric = self.plan.layout.objective.metric
+        metric = self.plan.objective.metric
         return Record(
             record.run_id,
             record.setting,
             record.status,
-            metrics={metric: record.metrics.get(metric)},
+            record.seconds,
+            cpu_seconds=record.cpu_seconds,
+            metrics={x.metric: record.metrics.get(x.metric) for x in self.plan.objectives},
             curve=[{metric: point.get(metric)} for point in record.curve],
             error=record.error and record.reason,
         )

@@ -43,6 +43,9 @@ class SweepSettings:
     )
     trial_timeout: float | None = option(None, "seconds after which a trial is stopped", least=0.1)
     retries: int = option(2, "further attempts at a trial that raises or times out", least=0)
+    dry_run: bool = option(
+        False, "print the sweep's size and what it would cost, and store nothing"
+    )
     retry_failed: bool = option(False, "run again what is recorded as failed")
     wandb: str | None = option(None, "log online to this W&B ENTITY/PROJECT")
     wandb_mode: Literal["auto", "online", "offline", "disabled"] = option(
@@ -53,7 +56,10 @@ class SweepSettings:
     grid: tuple[str, ...] = option((), "an axis, as in policy=copy,twisted; each cell is searched")
     search: tuple[str, ...] = option((), "as in lr=1e-4..1e-2, batch_size=32,64 or dpg_off.lr=...")
     fix: tuple[str, ...] = option((), "as in swap_test=kl, or dpg_off.lr=0.01 for one algorithm")
-    sampler: Literal["tpe", "random", "qmc", "grid"] | None = option(None, "tpe by default")
+    objective: tuple[str, ...] = option(
+        (), "what to search on, as in kl; with two, as in kl,cpu_seconds, their trade-off"
+    )
+    sampler: Literal["tpe", "gp", "random", "qmc", "grid"] | None = option(None, "tpe by default")
     search_seed: int | None = option(None, "seeds the sampler; 0 by default", least=0)
     finalists: int | None = option(
         None, "a cell's best trials to run again before choosing", least=0
@@ -74,6 +80,8 @@ class SweepSettings:
             if isinstance(given := getattr(self, name), Mapping):
                 spelled = axis_as_text if name == "grid" else as_text
                 object.__setattr__(self, name, [f"{k}={spelled(v)}" for k, v in given.items()])
+        if isinstance(self.objective, str):
+            object.__setattr__(self, "objective", (self.objective,))
         check_options(self)
         gpus = self.gpus_per_trial or 0
         require(
@@ -104,12 +112,17 @@ def axis_as_text(values: object) -> str:
     return ",".join(str(each).replace(",", r"\,") for each in values)
 
 
+def split_at_commas(text: str) -> list[str]:
+    """But not at one that has a backslash before it."""
+    return [each.replace(r"\,", ",").strip() for each in re.split(r"(?<!\\),", text)]
+
+
 def axes_from_text(requests: Iterable[str]) -> dict[str, list[str]]:
     """From each NAME=A,B,C."""
     axes: dict[str, list[str]] = {}
     for request in requests:
         name, _, text = request.partition("=")
-        values = [each.replace(r"\,", ",").strip() for each in re.split(r"(?<!\\),", text)]
+        values = split_at_commas(text)
         require(name.strip() and all(values), f"--grid {request!r} is not NAME=A,B,C")
         axes.setdefault(name.strip().replace("-", "_"), []).extend(values)
     return axes

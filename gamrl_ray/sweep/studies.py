@@ -9,7 +9,6 @@ from pathlib import Path
 
 import optuna
 import sqlalchemy
-from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
 from gamrl_ray.results.cells import Cell
@@ -27,10 +26,12 @@ _FAULTS = sqlalchemy.exc.SQLAlchemyError, optuna.exceptions.OptunaError, Runtime
 
 
 def _trial(ranking: Ranking, cell: Cell, number: int, space: SearchSpace) -> FrozenTrial:
-    runs, metric = ranking.trial(cell, number), ranking.plan.layout.objective.metric
-    statuses, loss = {run.status for run in runs}, ranking.loss(cell, number)
+    runs, objectives = ranking.trial(cell, number), ranking.plan.objectives
+    statuses, losses = {run.status for run in runs}, ranking.losses(cell, number)
+    values = [each.sign * loss for each, loss in zip(objectives, losses, strict=True)]
+    metric, is_scored = objectives[0].metric, max(losses) < math.inf
     state = TrialState.PRUNED if "pruned" in statuses else TrialState.COMPLETE
-    if statuses & {"diverged", "failed"}:
+    if statuses & {"diverged", "failed"} or not (is_scored or "pruned" in statuses):
         state = TrialState.FAIL
     reports = (
         [point.get(metric) for point in each]
@@ -39,7 +40,7 @@ def _trial(ranking: Ranking, cell: Cell, number: int, space: SearchSpace) -> Fro
     means = {n: sum(filter(None, x)) / len(x) for n, x in enumerate(reports) if None not in x}
     return optuna.trial.create_trial(
         state=state,
-        value=ranking.sign * loss if loss < math.inf else None,
+        values=values if is_scored else None,
         intermediate_values=means,
         user_attrs={"run_ids": [run.run_id for run in runs], "status": sorted(statuses)},
         **as_optuna(space, runs[0].setting.params),
@@ -94,12 +95,11 @@ class Database:
 
     def _open(self, path: Path) -> None:
         storage = open_storage(path)
-        self._engine = storage.engine
+        self._engine, objectives = storage.engine, self.ranking.plan.objectives
+        directions = ["minimize" if each.minimise else "maximize" for each in objectives]
         for cell in self.ranking.plan.cells:
-            minimise = self.ranking.plan.layout.minimise
-            direction = StudyDirection.MINIMIZE if minimise else StudyDirection.MAXIMIZE
             create = partial(
-                optuna.create_study, storage=storage, study_name=str(cell), direction=direction
+                optuna.create_study, storage=storage, study_name=str(cell), directions=directions
             )
             study = create(load_if_exists=True)
             stored = study.get_trials(deepcopy=False)

@@ -21,7 +21,7 @@ def add_trial(engine: sqlalchemy.Engine, study: str, number: int, trial: FrozenT
     )
     rows: dict[str, list[tuple[object, ...]]] = {
         "trial_values (trial_id, objective, value, value_type)": [
-            (0, value, "FINITE") for value in trial.values or ()
+            (place, value, "FINITE") for place, value in enumerate(trial.values or ())
         ],
         "trial_params (trial_id, param_name, param_value, distribution_json)": [
             (name, each.to_internal_repr(trial.params[name]), distribution_to_json(each))

@@ -137,7 +137,7 @@ def test_a_budget_that_was_cut_to_one_trial_comes_back(tmp_path):
 
 def test_a_config_keeps_an_option_that_was_emptied(tmp_path):
     task, path = MotifTask("smoke", feature=()), tmp_path / "config.yaml"
-    write_config(path, task, make_plan(task, SweepSettings(), None, print))
+    write_config(path, task, make_plan(Experiment(task), SweepSettings(), None, print)[0])
     assert parse_config({"feature": read_config(path)["feature"]}, path, MotifTask) == {
         "feature": ()
     }

@@ -121,6 +121,7 @@ class BleuTask(Task):
         return Layout(
             objective=Quantity("sampled validation BLEU", "bleu_validation"),
             minimise=False,
+            searchable=["bleu_validation", "train_seconds"],
             size_label="pairs",
             ratios=[],
             panels=[

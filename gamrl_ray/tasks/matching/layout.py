@@ -5,7 +5,13 @@ from gamrl_ray.results.layout import Layout, Panel, Quantity, Ratio
 VALIDATION_CE = Quantity("validation CE", "ce_validation")
 TARGET_CE = Quantity("CE(p, π)", "ce_target")
 KL = Quantity("KL(p‖π)", "kl")
-KL_COLUMNS = [KL, Quantity("KL against its own target", "kl_own_target")]
+KL_COLUMNS = [
+    KL,
+    Quantity("KL against its own target", "kl_own_target"),
+]  # Of the policy's own samples and of training, in which test data has no part.
+SEARCHABLE = str.split(
+    "kl tvd kl_from_prior ce_target ess distinct updates swaps energy_evaluations train_seconds"
+)
 
 
 def layout(
@@ -42,6 +48,10 @@ def layout(
         efficiency=(evaluations, KL),
         events=swaps,
         notes=notes,
+        searchable=[
+            *(objective.metric, *(each.metric for each in curves), *SEARCHABLE),
+            *(x.metric for x in panels if x.metric.startswith("moment_policy:")),
+        ],
     )
 
 
