@@ -60,9 +60,9 @@ PROBLEMS = {
         {"lr": RATES, "batch_size": BATCHES},
     ),
     "four exact energies": Problem(
-        MotifTask(energy="exact", length=12, max_updates=200, target_ess=600),
+        MotifTask(energy="exact", motif="101100", length=12, max_updates=200, target_ess=600),
         {"grid": {"motif": ["101100", "0111010", "110011", "0010111"]}, "sizes": [500]}
-        | {"algorithms": ["trajectory_balance"]},
+        | {"algorithms": ["dpg_baseline"]},
         {"lr": RATES, "batch_size": BATCHES},
     ),
     "an MDP at four budgets": Problem(

@@ -54,7 +54,7 @@ def arrays(bundle):
 def test_a_prior_and_a_trial_carry_on_exactly(name, tmp_path, updates):
     make, algorithm, size = TRIALS[name]
     task, path = make(tmp_path), tmp_path / "checkpoint"
-    setting = Setting(size, algorithm, 0, asdict(task.algorithm(algorithm)), task.variants()[0])
+    setting = Setting(size, algorithm, 0, asdict(task.algorithms()[algorithm]), task.variants()[0])
 
     def preparing():
         return prepare(Experiment(task), setting, CPU)

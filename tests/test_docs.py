@@ -60,7 +60,7 @@ def test_long_examples_use_flags_that_exist(page, capsys):
     text = "".join(blocks(page, "bash")).replace("\\\n", "")
     for script, command in SCRIPTS.items():
         text = re.sub(script, command, text)
-    commands = re.findall(r"gamrl ([^#'\n]*)", text)
+    commands = re.findall(r"gamrl (\w[^#'\n]*)", text)
     assert commands or "make " in text
     for words in map(shlex.split, commands):
         with suppress(SystemExit):
@@ -76,4 +76,6 @@ def test_long_examples_use_flags_that_exist(page, capsys):
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\(([^):#]+)#?([\w-]*)\)", page.read_text("utf-8")):
         content = (page.parent / target).read_bytes().lower()
-        assert not anchor or f"# {anchor.replace('-', ' ')}\n".encode() in content
+        assert not anchor or f"# {anchor.replace('-', ' ')}\n".encode() in content.replace(
+            b",", b""
+        )

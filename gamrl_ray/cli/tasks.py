@@ -36,13 +36,14 @@ class TaskCommand:
 
     def task(self, arguments: argparse.Namespace) -> Task:
         options = self.values(arguments, self.kind)
-        # An option that is an axis need not be given as well.
+        # An option that is an axis takes its first value, since its default may not suit the rest.
         grid = getattr(arguments, "grid", None) or self.stored.get("grid", ())
         axes = axes_from_text(grid)
         for each in fields(self.kind):
             is_needed = each.default is MISSING and each.default_factory is MISSING
-            if is_needed and each.name in axes:
-                options.setdefault(each.name, axes[each.name][0])
+            if each.name in axes and each.name not in options:
+                first = {each.name: axes[each.name][:1]}
+                options |= parse_config(first, "--grid", self.kind)
             require(
                 each.name in options or not is_needed,
                 f"{self.parser.prog} needs {each.name.upper()}",

@@ -41,7 +41,7 @@ def read_config(path: Path) -> dict[str, list[str]]:
     return config
 
 
-def parse_config(config: dict[str, list[str]], path: Path, *kinds: type) -> Json:
+def parse_config(config: dict[str, list[str]], source: object, *kinds: type) -> Json:
     """As the values of these dataclasses' fields."""
     hints = {
         x.name: hints_of(kind)[x.name]
@@ -51,14 +51,16 @@ def parse_config(config: dict[str, list[str]], path: Path, *kinds: type) -> Json
     }
     parsed: Json = {}
     for name, texts in config.items():
-        require(name in hints, f"{path}: unknown key {name!r}; there are task, {', '.join(hints)}")
+        require(
+            name in hints, f"{source}: unknown key {name!r}; there are task, {', '.join(hints)}"
+        )
         hint = required_type(hints[name])
         is_many = get_origin(hint) is tuple
         try:
             require(is_many or len(texts) == 1, "it takes one value")
             values = [parse_value(x, get_args(hint)[0] if is_many else hint) for x in texts]
         except UserError as error:
-            raise UserError(f"{path}: {name}: {error}") from None
+            raise UserError(f"{source}: {name}: {error}") from None
         parsed[name] = tuple(values) if is_many else values[0]
     return parsed
 

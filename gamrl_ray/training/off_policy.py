@@ -101,7 +101,7 @@ class OffPolicy(Algorithm):
 
     def _passes(self, training: Training, latest: Point) -> bool:
         validation, incumbent = training.problem.validation, training.state.progress.incumbent
-        if self.swap_test == "kl" and incumbent:
+        if self.swap_test == "kl" and incumbent and "kl" in latest:
             return incumbent["kl"] - latest["kl"] > self.swap_margin
         if self.swap_test == "validation" and incumbent and validation is not None:
             gain = incumbent["ce_validation"] - latest["ce_validation"]

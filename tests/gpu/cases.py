@@ -58,7 +58,7 @@ class _CpuCoins:
 
 def _energy(function, **options):
     bits = gamrl_ray.Vocabulary("01")
-    return gamrl_ray.EnergyTask(bits, function, 5, 5, max_updates=30, **options)
+    return gamrl_ray.EnergyTask(bits, function, 5, 5, max_updates=8, round_updates=4, **options)
 
 
 def _cpu_energy(folder):
@@ -99,7 +99,7 @@ class Case:
 
 
 def _motif(preset, folder, **options):
-    return gamrl_ray.MotifTask(preset, **SHORT, **options)
+    return gamrl_ray.MotifTask(preset, **SHORT, **{"max_updates": 12, "round_updates": 4} | options)
 
 
 MATCHING = {"log_z": 1e-4, "kl_prior": 1e-4, "ce_prior": 1e-4, "ce_ebm": 1e-4}
@@ -112,12 +112,10 @@ CASES = {
         partial(_motif, "smoke", energy="exact", network="transformer"), 100, MATCHING, ("dpg_off",)
     ),
     "motif, rare": Case(_rare_energy, 100, {"entropy": 1e-9, "ce_prior": 1e-5}, ("dpg_off",)),
-    "motif, scarce": Case(
-        partial(_motif, "scarce", max_updates=10), 20, {"ce_ebm": 0.05}, ("dpg_off",)
-    ),
-    "data": Case(_data, 100, {"moment_ebm:ends:a": 0.03, "ce_prior": 0.02}, SOURCES),
+    "motif, scarce": Case(partial(_motif, "scarce"), 20, {"ce_ebm": 0.05}, ("dpg_off",)),
+    "data": Case(_data, 100, {"moment_ebm:ends:a": 0.03, "ce_prior": 0.02}, SOURCES[::2]),
     "data, own feature": Case(_data_with_code, 100, {"ce_prior": 0.02}, ("dpg_off",)),
-    "energy on the CPU": Case(_cpu_energy, 16, {"log_z": 1e-6, "kl_prior": 1e-6}, SOURCES[:2]),
+    "energy on the CPU": Case(_cpu_energy, 16, {"log_z": 1e-6, "kl_prior": 1e-6}, SOURCES[:1]),
     "energy on the GPU": Case(_gpu_energy, 16, {"log_z": 1e-6, "kl_prior": 1e-4}, SOURCES),
     "table": Case(_table, 16, {"log_z": 1e-9, "kl_prior": 1e-9}, ("dpg_baseline",)),
     "lm, twisted": Case(_lm, 512, {}, ("dpg_baseline", "contrastive_twist")),

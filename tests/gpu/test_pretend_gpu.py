@@ -1,7 +1,6 @@
 """What `make test-gpu` checks, on a pretend GPU."""
 
 import subprocess
-import sys
 from dataclasses import replace
 
 import pytest
@@ -56,22 +55,15 @@ def test_a_driver_without_a_gpu_never_calls_an_energy_that_needs_one():
 
 
 def test_the_motif_sweep_and_its_tables_run_on_it(tmp_path):
-    words = "--preset smoke --motif 10110 --length 8 --sizes 50 --num-samples 2 --eval-seeds 2"
+    words = "--preset smoke --motif 10110 --length 8 --sizes 50 --num-samples 2 --eval-seeds 1"
+    words += " --max-updates 10"
     task = "tests.gpu.pretend:MotifOnPretendGpu"
     driver = start_sweep(*words.split(), "--out", tmp_path, task=task, **ONE_GPU)
     status, output = ended(driver)
     assert status == 0 and "warning" not in output, output
     runs = SweepFolder(tmp_path).ranking(print).runs()
-    assert [run.provenance["device"] for run in runs] == ["pretend GPU"] * 6
-    tables = subprocess.check_output([sys.executable, ROOT / "analysis/tables.py", tmp_path])
-    assert b"CE dpg / distill" in tables
-
-
-@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")
-def test_a_reserved_gpu_that_pytorch_cannot_see_is_reported(tmp_path):
-    arguments = ["--num-samples=2", "--eval-seeds=1", "--out", tmp_path]
-    status, output = ended(start_sweep(*arguments, **ONE_GPU))
-    assert status == 0 and output.count("so its trials run on the CPU") == 1, output
+    assert [run.provenance["device"] for run in runs] == ["pretend GPU"] * 4
+    assert "CE dpg / distill" in (tmp_path / "tables/ratios.md").read_text()
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")

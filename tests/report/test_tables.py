@@ -58,7 +58,10 @@ def test_motifs_are_averaged_within_a_seed():
 def test_the_league_pairs_seeds(folder):
     ranking = folder.ranking(print)
     plain, other = (
-        [run.metrics["loss"] for run in ranking.evaluation_runs(Cell(1, name))]
+        [
+            run.metrics["loss"]
+            for run in ranking.evaluation_runs(Cell({"size": 1, "algorithm": name}))
+        ]
         for name in ("plain", "other")
     )
     row = rows(folder.tables / "league.csv")[1]

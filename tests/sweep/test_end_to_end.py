@@ -54,7 +54,7 @@ def swept(tmp_path_factory):
     while driver.poll() is None:
         addresses |= addresses_in_use(driver)
         with suppress(subprocess.TimeoutExpired):
-            driver.wait(1)
+            driver.wait(3)
     output, messages = driver.communicate()
     assert driver.returncode == 0, messages
     return home / "results/motif", output, messages, addresses
@@ -107,9 +107,7 @@ def test_each_trial_has_an_offline_wandb_run(swept):
 def test_the_custom_energy_script_finds_the_isings_z(tmp_path, monkeypatch, without_ray):
     script, budget = (ROOT / "sweeps/custom_energy_sweep.py").read_text(), "num_samples=4,"
     assert budget in script
-    shorter = script.replace(
-        budget, "num_samples=1, algorithms=['dpg_off'], fix={'max_updates': 400},"
-    )
+    shorter = script.replace(budget, "num_samples=2, fix={'max_updates': 400},")
     (tmp_path / "ising.py").write_text(shorter.replace("eval_seeds=2", "eval_seeds=1"))
     monkeypatch.chdir(tmp_path)
     runpy.run_path("ising.py", run_name="__main__")

@@ -20,9 +20,10 @@ from tests.support.toy import (
     wait_until,
 )
 
-MOTIF = MotifTask("smoke", "101101", 12)
-SETTINGS = {"sizes": [50], "num_samples": 2, "eval_seeds": 2}
-FLAGS = "--preset smoke --motif 101101 --length 12 --sizes 50 --num-samples 2 --eval-seeds 2"
+MOTIF = MotifTask("smoke", "1011", 8, max_updates=30, round_updates=10)
+SETTINGS = {"sizes": [50], "algorithms": ["dpg_off"], "num_samples": 1, "eval_seeds": 2}
+FLAGS = "--preset smoke --motif 1011 --length 8 --max-updates 30 --round-updates 10 --sizes 50"
+FLAGS += " --algorithms dpg_off --num-samples 1 --eval-seeds 2"
 
 
 def test_a_new_head_carries_on_from_the_mirror_and_its_checkpoints(aws, tmp_path, gamrl):
@@ -42,7 +43,7 @@ def test_a_new_head_carries_on_from_the_mirror_and_its_checkpoints(aws, tmp_path
     status, output = ended(first)
     assert status == 130 and "Carry on with" in output and "SIGTERM" not in output, output
     assert any(each["Size"] for each in held("checkpoints"))
-    assert " of 6 runs have ended" in gamrl("status", uri)[1]
+    assert " of 3 runs have ended" in gamrl("status", uri)[1]
     done = {path.name: path.read_bytes() for path in (tmp_path / "first").glob("records/*")}
     shutil.rmtree(tmp_path / "first")
 

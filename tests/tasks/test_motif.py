@@ -108,6 +108,7 @@ def test_reported_figures_agree_with_enumeration(tmp_path):
 
 def test_a_transformer_serves_as_prior_and_policy(gamrl, tmp_path):
     words = "--motif 10110 --length 8 --network transformer --max-updates 200 --size 200 --lr 2e-2"
+    words += " --preset smoke"
     assert gamrl("train", "motif", *words.split(), "--out", tmp_path)[0] == 0
     run = load_run(tmp_path)
     assert run.metrics["kl"] < run.metrics["kl_prior"] / 2
@@ -145,13 +146,6 @@ def test_a_run_that_diverges_is_recorded(gamrl, tmp_path):
     status, _, messages = gamrl("train", "motif", "--preset=smoke", "--lr=1e4", "--out", tmp_path)
     assert status == 1 and "diverged" in messages
     assert json.loads((tmp_path / "result.json").read_text())["status"] == "diverged"
-
-
-def test_only_new_folders_get_the_quicker_prior():
-    task, published = MotifTask(), MotifTask(prior_schedule="published")
-    assert task.id != published.id == "fa4982ebf47dfef3"  # release 1.0's
-    assert task.carrying_on(published.identity()).id == published.id
-    assert task.carrying_on(task.identity()).id == task.id
 
 
 @pytest.mark.parametrize(

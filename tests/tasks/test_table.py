@@ -51,10 +51,11 @@ def test_the_policy_follows_the_rewards_and_its_figures_are_exact(rewards, tmp_p
 def test_every_reward_that_training_sees_is_counted(tmp_path):
     task, replicate, seen = task_of(COMPLETE, tmp_path, max_updates=60), Replicate(8, 0), []
     problem = task.evaluation(task.prepare(replicate, CPU), replicate, CPU).problem
-    counting = replace(problem, energy=lambda x: seen.append(len(x)) or problem.target(x))
-    summary = task.algorithm("dpg_baseline").run(Training(counting, task.schedule(), 0.01, 0))
+    counted = replace(problem.target, energy=lambda x: seen.append(len(x)) or problem.target(x))
+    counting = replace(problem, target=counted)
+    summary = task.algorithms()["dpg_baseline"].run(Training(counting, task.schedule(), 0.01, 0))
     assert summary["energy_evaluations"] == sum(seen) + problem.validation_sample.draws > sum(seen)
-    first = problem.prior.log_prob(problem.prior.sequences)
+    first = problem.target.prior.log_prob(problem.target.prior.sequences)
     assert first.tolist() == [-math.log(27)] * 27, "the first proposal knows no reward"
 
 

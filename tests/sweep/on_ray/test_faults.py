@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import pytest
+import torch
 
 from gamrl_ray import UserError, run_sweep
 from gamrl_ray.results.folder import SweepFolder
@@ -36,13 +37,15 @@ def test_a_sweep_survives_killed_workers_a_killed_driver_and_ctrl_c(tmp_path, ga
 
     (tmp_path / "hang-plain-2-1001").unlink()
     kept = {path: path.stat().st_mtime_ns for path in rough.glob("records/*.json")}
-    driver = start_sweep(*arguments)
+    # Ray is slow to start, so this one also has a GPU that PyTorch cannot see.
+    unseen_gpu = {"RAY_OVERRIDE_RESOURCES": '{"GPU": 1}'}
+    driver = start_sweep(*arguments, **{} if torch.cuda.is_available() else unseen_gpu)
     wait_until(lambda: "plain-1-3" in starts(tmp_path), driver)
     os.killpg(driver.pid, signal.SIGINT)
     status, output = ended(driver)
     assert status == 130 and "Carry on with: gamrl sweep toy" in output, output
     assert "Traceback" not in output
-
+    assert output.count("so its trials run on the CPU") == int(not torch.cuda.is_available())
     (tmp_path / "hang-plain-1-3").unlink()
     sweep_here(ToyTask(), rough)
     assert kept == {path: path.stat().st_mtime_ns for path in kept}

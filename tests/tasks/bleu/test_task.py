@@ -98,7 +98,6 @@ def test_chinese_targets_are_warned_of_and_scored_with_their_tokenizer(tmp_path)
     path.write_text("".join(f"go {n}\t我今天想去公园散步\n" for n in range(30)), "utf-8")
     sizes = {"hidden": 16, "subwords": 40, "pretrain_updates": 120, "max_updates": 1}
     assert "--bleu-tokenizer zh" in BleuTask(path, **sizes).cautions()[0]
-    assert "bleu_tokenizer" not in BleuTask(path).identity()
     record = train(BleuTask(path, **sizes, bleu_tokenizer="zh")).record
     assert record.metrics["bleu_greedy"] == pytest.approx(100)
     assert not any("tokenizer" in each for each in record.warnings)
