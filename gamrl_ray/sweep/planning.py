@@ -33,7 +33,7 @@ from gamrl_ray.sweep.spaces import search_spaces
 from gamrl_ray.tasks.base import Task
 from gamrl_ray.user_code.trust import Trust
 
-USUAL_BATCH, FEWEST_OPEN_RUNS = 4, 8
+FEWEST_OPEN_RUNS = 4
 MAX_TRIALS = 1_000_000
 ADVICE = (
     "so new results would not compare with this folder's: change it back, or choose another --out"
@@ -124,7 +124,7 @@ def _empty_plan(experiment: Experiment, asked: SweepSettings) -> Plan:
         variants=[],
         tuning_seeds=asked.tuning_seeds or TUNING_SEEDS,
         eval_seeds=EVAL_SEEDS,
-        search_batch=asked.search_batch or USUAL_BATCH,
+        search_batch=asked.search_batch or FEWEST_OPEN_RUNS,
         sampler=asked.sampler or "tpe",
         search_seed=asked.search_seed or 0,
     )
@@ -209,11 +209,13 @@ def _carried_on(name: str, space: SearchSpace, before: SearchSpace | None, say: 
 
 
 def sized_for(plan: Plan, slots: int) -> Plan:
-    """With enough open trials to keep every slot busy while some wait for a slow one."""
+    """With enough open trials to keep every slot busy while some wait for a slow one.
+
+    No more than that, since a trial learns only from those that have ended.
+    """
     runs = len(plan.budgets) * plan.tuning_seeds * len(plan.variants)
-    # Small machines all get the same batch, and so the same search.
-    smallest = min(USUAL_BATCH, math.ceil(FEWEST_OPEN_RUNS / runs))
-    return replace(plan, search_batch=max(smallest, math.ceil(1.5 * slots / runs)))
+    open_runs = max(FEWEST_OPEN_RUNS, 1.5 * slots)
+    return replace(plan, search_batch=math.ceil(open_runs / runs))
 
 
 def _budgets(
