@@ -72,8 +72,11 @@ def make_plan(
     whole_grid = max(most.values()) * len(cells) if is_grid else None
     budgets = _budgets(cells, asked.num_samples or whole_grid, stored, say)
     total = sum(budgets.values())
-    budgets = {cell: min(n, most.get(str(cell.without(SIZE)), n)) for cell, n in budgets.items()}
-
+    for cell in (each for each in cells if str(each.without(SIZE)) in most):
+        name = str(cell.without(SIZE))
+        # A stored search may have repeated itself, and its winner may be any of its trials.
+        is_same = cell in old.budgets and spaces[name].is_same_as(old.space(cell))
+        budgets[cell] = max(min(budgets[cell], most[name]), old.budgets[cell] if is_same else 0)
     tasks = list(
         {id(x): x.task for x in (experiment.at(x.options, x.algorithm) for x in cells)}.values()
     )

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import optuna
 import sqlalchemy
+from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
 from gamrl_ray.results.cells import Cell
@@ -96,7 +97,10 @@ class Database:
     def _open(self, path: Path) -> None:
         storage = open_storage(path)
         self._engine, objectives = storage.engine, self.ranking.plan.objectives
-        directions = ["minimize" if each.minimise else "maximize" for each in objectives]
+        directions = [
+            StudyDirection.MINIMIZE if each.minimise else StudyDirection.MAXIMIZE
+            for each in objectives
+        ]
         for cell in self.ranking.plan.cells:
             create = partial(
                 optuna.create_study, storage=storage, study_name=str(cell), directions=directions

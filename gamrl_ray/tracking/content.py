@@ -66,9 +66,9 @@ def logged(metrics: dict[str, float | None]) -> Json:
     return known | {safe_name(name): value for name, value in known.items()}
 
 
-def description(plan: Plan, setting: Setting) -> Json:
+def description(plan: Plan, run_id: str, setting: Setting) -> Json:
     """The arguments of `wandb.init`, but for the id."""
-    run_id, cell = plan.run_id(setting), setting.cell
+    cell = setting.cell
     flat = {
         name: value
         for name, value in asdict(setting).items()

@@ -22,7 +22,7 @@ from gamrl_ray.storage import Json, digest
 from gamrl_ray.tracking import client, content
 from gamrl_ray.tracking.content import RunContents
 from gamrl_ray.tracking.inventory import OfflineInventory, OnlineInventory
-from gamrl_ray.tracking.privacy import shareable, shareable_plan, without_paths
+from gamrl_ray.tracking.privacy import shareable, shareable_plan, shareable_setting, without_paths
 
 LANES = 8
 # Seconds before each look at the server, which takes a moment to show what it was sent.
@@ -67,17 +67,17 @@ class Relay:
 
     def _handle(self, request: Json) -> None:
         if request["kind"] == "points":
-            self._log(Setting(**request["setting"]), request["points"])
+            setting = shareable_setting(Setting(**request["setting"]))
+            self._log(request["run_id"], setting, request["points"])
         else:
             self._deliver(self._trial(Record.read(self.folder.record_path(request["run_id"]))))
 
-    def _log(self, setting: Setting, curve: Curve) -> Any:
+    def _log(self, run_id: str, setting: Setting, curve: Curve) -> Any:
         """Log what is new in a curve that is given from its start, as a retry gives it again."""
-        run_id = self.plan.run_id(setting)
         run, logged = self.open.pop(run_id, (None, 0))
         if run is None:
             run = self.logger.start(
-                without_paths(content.description(self.plan, setting)) | self._id(run_id)
+                content.description(self.plan, run_id, setting) | self._id(run_id)
             )
         # A resumed run drops the rows whose numbers the server has already.
         for row, point in enumerate(curve[logged:], logged):
@@ -89,11 +89,11 @@ class Relay:
         return {"id": self.inventory.id_for(f"{self.plan.name}-{key}")}
 
     def _trial(self, record: Record) -> Upload:
-        setting, record = record.setting, shareable(record)
+        record = shareable(record)
         contents = RunContents(content.summary(record), len(record.curve))
 
         def send() -> None:
-            run = self._log(setting, record.curve)
+            run = self._log(record.run_id, record.setting, record.curve)
             del self.open[record.run_id]
             run.summary.update(contents.summary)
             self.logger.finish(run, failed=record.status == "failed")

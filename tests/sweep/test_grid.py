@@ -10,10 +10,12 @@ import pytest
 
 from gamrl_ray import DataTask, MotifTask, OffPolicy, UserError, load_run, option, train
 from gamrl_ray.results.folder import SweepFolder
+from gamrl_ray.results.ranking import Ranking
 from gamrl_ray.runs.experiment import Experiment
 from gamrl_ray.sweep.planning import make_plan
 from gamrl_ray.sweep.settings import SweepSettings
 from gamrl_ray.tracking import content
+from gamrl_ray.tracking.privacy import shareable, shareable_plan
 from tests.support.toy import ToyTask, sweep_here
 
 pytestmark = pytest.mark.xdist_group("grid")
@@ -75,7 +77,7 @@ def test_tables_follow_the_axes_and_pair_by_seed(ablation, gamrl):
     names = optuna.get_all_study_names(f"sqlite:///{ablation}/optuna.db")
     assert "20/dpg_off/motif=0110/policy=twisted" in names and len(names) == 4
     ranking = SweepFolder(ablation).ranking(print)
-    described = content.description(ranking.plan, ranking.runs()[0].setting)
+    described = content.description(ranking.plan, "id", ranking.runs()[0].setting)
     assert described["group"].endswith("motif=101/policy=copy")
     assert described["config"]["run_id"] == ranking.runs()[0].run_id
     assert "twisted" in gamrl("status", ablation)[1]
@@ -142,3 +144,15 @@ def test_a_stored_axis_needs_trust(tmp_path):
     path.write_text(json.dumps(json.loads(path.read_text()) | {"grid": {"network": ["evil:Net"]}}))
     with pytest.raises(UserError, match="give --trust evil"):
         sweep_here(TASK, tmp_path)
+
+
+def test_paths_on_an_axis_stay_apart_and_private_on_wandb(tmp_path):
+    paths = [str(tmp_path / folder / "data.txt") for folder in "ab"]
+    settings = {"grid": {"label": paths, "lr": [0.01, 0.02]}, "sizes": [1], "eval_seeds": 1}
+    sweep_here(ToyTask(), tmp_path / "sweep", **settings)
+    own = SweepFolder(tmp_path / "sweep").ranking(print)
+    shared = Ranking(shareable_plan(own.plan), map(shareable, own.runs()))
+    assert [x.run_id for x in shared.runs()] == [x.run_id for x in own.runs()]
+    assert len(shared.runs()) == 8
+    sent = [shared.plan.to_json(), *(run.to_json() for run in shared.runs())]
+    assert str(tmp_path) not in json.dumps(sent)

@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from dataclasses import replace
 
 import pytest
 
@@ -93,3 +94,11 @@ def test_a_run_is_pruned_when_it_learns_at_under_half_its_peers_pace(minimise):
 
     assert is_pruned(0.4, 6) and not is_pruned(0.6, 6)
     assert not is_pruned(0.01, 1) and not is_pruned(0.4, 30)
+
+
+def test_a_stored_search_that_repeated_itself_keeps_all_its_trials(tmp_path):
+    sweep_here(TASK, tmp_path, search={"lr": [0.01, 0.02]}, sizes=[1])
+    plan = (folder := SweepFolder(tmp_path)).read_plan()
+    folder.write_plan(replace(plan, budgets=dict.fromkeys(plan.cells, 5)))
+    sweep_here(TASK, tmp_path)
+    assert ranking_of(tmp_path).finished(*plan.cells) == list(range(5))

@@ -251,7 +251,7 @@ def test_the_dashboard_names_only_what_is_logged(server, tmp_path):
     task = MotifTask("smoke")
     sweep_here(task, tmp_path / "sweep", num_samples=1, stop_after=0, **ONE_CELL)
     record, plan = train(task).record, SweepFolder(tmp_path / "sweep").read_plan()
-    config = content.description(plan, record.setting)["config"]
+    config = content.description(plan, record.run_id, record.setting)["config"]
     logged = {
         *content.logged(record.curve[-1]),
         *(f"summary:{name}" for name in content.summary(record)),
