@@ -85,7 +85,7 @@ def policy_misses(
         if own.misses(target, energy.values, name in goals.asked, error):
             warnings.append(
                 f"the policy has a mean of {own.mean:.4g} for {name}, off its target of "
-                f"{target:.4g}: sampling the target, as `gamrl sample` does, gets closer"
+                f"{target:.4g}: `gamrl sample --model target` gets closer"
             )
     return warnings
 

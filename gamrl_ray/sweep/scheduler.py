@@ -33,6 +33,7 @@ class Scheduler:
         for record in self.ranking.runs():
             self._ready.note(record)
         self._searches: dict[Cell, CellSearch] = {}
+        self._searching: set[Cell] = set()
         # By cell: how many of its first trials have finished, and how many of its runs are open.
         self._finished: Counter[Cell] = Counter()
         self._open: Counter[Cell] = Counter()
@@ -49,6 +50,7 @@ class Scheduler:
         """The plan's other cells keep their runs, and get no more."""
         self.plan = self.ranking.plan = plan
         self._searches = {cell: CellSearch(self.ranking, cell) for cell in cells}
+        self._searching = set(cells)
         for cell in cells:
             self._advance(cell)
         for cell in sorted(+self._open, key=lambda cell: cell.size):
@@ -59,6 +61,11 @@ class Scheduler:
     @property
     def is_finished(self) -> bool:
         return not self._open.total()
+
+    @property
+    def evaluations_to_come(self) -> int:
+        """The runs that will open all at once as the cells' searches end."""
+        return len(self._searching) * self.plan.eval_seeds * len(self.plan.variants)
 
     def next_job(self) -> Job | None:
         while not self._ready and self._foreseen and not self.is_finished:
@@ -130,6 +137,7 @@ class Scheduler:
         if not self._open[cell]:
             self._open_runs(cell, ranking.finalist_settings(cell))
         if not self._open[cell]:
+            self._searching.discard(cell)
             winner, default = ranking.winner_settings(cell), ranking.default_settings(cell)
             self._open_runs(cell, winner if winner == default else winner + default)
 

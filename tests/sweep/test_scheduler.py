@@ -158,4 +158,17 @@ def test_the_default_grid_keeps_64_slots_busy_and_prepares_each_prior_once(tmp_p
             scheduler.done(job, Record(job.key, job.setting, "ok", 0, {"ce_validation": now}), None)
     last = starts[-1][0]
     assert sum(min(end, last) - start for start, end in starts) > 0.95 * 64 * last
+    assert scheduler.evaluations_to_come == 0
     assert list(preparations.values()) == [1] * 30
+
+
+def test_the_cell_with_the_longest_runs_goes_first(tmp_path):
+    scheduler, order = started(TASK, tmp_path, slots=100, sizes=[1, 2, 3], num_samples=9), []
+    while job := scheduler.next_job():
+        if job.preparation:
+            order.append(job.setting.size)
+            seconds = {1: 10, 2: 100, 3: 1}[job.setting.size]
+            scheduler.done(job, Record(job.key, job.setting, "ok", seconds, {"loss": 1}), None)
+        else:
+            scheduler.done(job, None, Bundle())
+    assert order == [1, 2, 3] + [2] * 7 + [1] * 7 + [3] * 7

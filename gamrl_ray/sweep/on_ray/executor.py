@@ -187,12 +187,27 @@ class _Searcher(_Bridge, Searcher):
 
 
 class _Queue(_Bridge, FIFOScheduler):
+    _kept = 0
+
+    def _keep_idle_actors(self, tune_controller: Any) -> None:
+        """Tune ends an actor that no trial waits for, and evaluation would wait for new ones.
+
+        It has no public way to say that more trials are coming.
+        """
+        executor, trials = self.executor, tune_controller.get_trials()
+        wanted = min(executor.capacity.slots(), executor.scheduler.evaluations_to_come)
+        if trials and wanted != self._kept:
+            cache = tune_controller._tune_controller._actor_cache
+            cache.increase_max(trials[0].placement_group_factory, by=wanted - self._kept)
+            self._kept = wanted
+
     def choose_trial_to_run(self, tune_controller: Any) -> Any:
         """Give an idle actor the oldest trial that is not already waiting for a new one.
 
         Tune's own choice is the oldest of all, whose starting actor it then ends. With short
         trials, no new actor would ever get going.
         """
+        self._keep_idle_actors(tune_controller)
         pending = [trial for trial in tune_controller.get_trials() if trial.status == "PENDING"]
         starting = max(self.executor.capacity.slots() - len(self.executor.started) - 1, 0)
         return pending[min(starting, len(pending) - 1)] if pending else None
