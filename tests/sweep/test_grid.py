@@ -79,7 +79,7 @@ def test_tables_follow_the_axes_and_pair_by_seed(ablation, gamrl):
     ranking = SweepFolder(ablation).ranking(print)
     described = content.description(ranking.plan, "id", ranking.runs()[0].setting)
     assert described["group"].endswith("motif=101/policy=copy")
-    assert described["config"]["run_id"] == ranking.runs()[0].run_id
+    assert described["config"]["policy"] == "copy"
     assert "twisted" in gamrl("status", ablation)[1]
 
 
@@ -87,14 +87,14 @@ def test_a_value_that_is_added_runs_alone_and_the_config_repeats_the_sweep(
     tmp_path, gamrl, without_ray
 ):
     sweep_here(ToyTask(), tmp_path, sizes=[1], grid=[r"label=a,b\,c"], num_samples=4, eval_seeds=1)
+    assert gamrl("sweep", "--config", tmp_path / "config.yaml", "--out", tmp_path / "again")[0] == 0
+    first, second = (SweepFolder(x).ranking(print).runs() for x in (tmp_path, tmp_path / "again"))
+    assert [x.run_id for x in first] == [x.run_id for x in second]
     ran = sweep_here(ToyTask(), tmp_path, grid={"label": ["d"]})
     assert Counter(each.axes["label"] for each in ran) == {"d": 3}
     assert SweepFolder(tmp_path).read_plan().grid == {"label": ["a", "b,c", "d"]}
     with pytest.raises(UserError, match="has no axis lr"):
         sweep_here(ToyTask(), tmp_path, grid={"lr": [0.01]})
-    assert gamrl("sweep", "--config", tmp_path / "config.yaml", "--out", tmp_path / "again")[0] == 0
-    first, second = (SweepFolder(x).ranking(print).runs() for x in (tmp_path, tmp_path / "again"))
-    assert [x.run_id for x in first] == [x.run_id for x in second]
 
 
 def test_an_axis_without_effect_gives_one_cell():

@@ -47,7 +47,7 @@ def test_the_search_starts_from_the_default_and_finds_the_optimum(tmp_path):
 
 
 def test_a_diverged_run_never_wins(tmp_path):
-    sweep_here(TASK, tmp_path, num_samples=20, sizes=range(1, 6))
+    sweep_here(TASK, tmp_path, num_samples=20, sizes=range(1, 6), search_batch=4)
     assert "diverged" in {status for _, status, *_ in outcomes(tmp_path).values()}
     assert all(params["lr"] <= 0.04 for params in winners(tmp_path).values())
 

@@ -19,7 +19,8 @@ def actors_at_work(slots, seconds):
     actors, controller = 1, SimpleNamespace(get_trials=lambda: trials)
     for now in range(seconds):
         limits = SimpleNamespace(slots=lambda: slots)
-        queue = _Queue(SimpleNamespace(capacity=limits, started=range(actors - 1)))
+        scheduler, started = SimpleNamespace(evaluations_to_come=0), range(actors - 1)
+        queue = _Queue(SimpleNamespace(capacity=limits, started=started, scheduler=scheduler))
         chosen = queue.choose_trial_to_run(controller)
         trials.pop(next(n for n, trial in enumerate(trials) if trial is chosen))
         for place, trial in enumerate(trials):

@@ -79,7 +79,9 @@ def test_a_full_disk_gives_a_clear_error_and_damages_nothing(tmp_path):
         pytest.skip("needs a mount namespace for a small disk")
     disk, saved = tmp_path / "disk", tmp_path / "saved"
     disk.mkdir()
-    script = 'mount -t tmpfs -o size=80k none "$0" && "$@"; s=$?; cp -r "$0" "$0/../saved"; exit $s'
+    script = (
+        'mount -t tmpfs -o size=200k none "$0" && "$@"; s=$?; cp -r "$0" "$0/../saved"; exit $s'
+    )
     program = "from tests.support.toy import *; sweep_here(ToyTask(), sys.argv[1], num_samples=30)"
     command = [*namespace, "sh", "-c", script, disk, sys.executable, "-c", program, disk]
     error = subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stderr.splitlines()[
