@@ -84,10 +84,15 @@ def check_options(config: Any) -> None:
                 require(number <= most, f"{flag(each.name)} {number} is past the limit of {most:,}")
 
 
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    """The end of a message about a wrong name. It is empty if no name is close."""
+    return "".join(f"; did you mean {x}?" for x in get_close_matches(name, known, n=1))
+
+
 def parse_value(text: str, hint: Any) -> Any:
     if hint is bool or get_origin(hint) is Literal:
         choices = {str(each).lower(): each for each in get_args(hint) or (True, False)}
-        close = "".join(f"; did you mean {x}?" for x in get_close_matches(text, choices, n=1))
+        close = did_you_mean(text, choices)
         require(text.lower() in choices, f"{text!r} is none of {', '.join(choices)}{close}")
         return choices[text.lower()]
     if hint not in (int, float):

@@ -217,6 +217,14 @@ class Ranking:
             cell, winner.params if winner and is_winner else space.defaults, None
         )
 
+    def evaluation_settings(self, cell: Cell) -> list[Setting]:
+        """The winner's runs, and the default setting's where they are asked for and differ."""
+        return self.winner_settings(cell) + self._default_apart_from_winner(cell)
+
+    def _default_apart_from_winner(self, cell: Cell) -> list[Setting]:
+        defaults = self.default_settings(cell)
+        return defaults if defaults and defaults != self.winner_settings(cell) else []
+
     def search_runs(self, cell: Cell) -> list[Record]:
         return [
             run for number in range(self.plan.budgets[cell]) for run in self.trial(cell, number)
@@ -229,9 +237,8 @@ class Ranking:
         return self._recorded(self.default_settings(cell))
 
     def _extra_settings(self, cell: Cell) -> dict[str, list[Setting]]:
-        defaults = self.default_settings(cell)
-        is_apart = defaults and defaults != self.winner_settings(cell)
-        return {"finalist": self.finalist_settings(cell), "default": defaults if is_apart else []}
+        defaults = self._default_apart_from_winner(cell)
+        return {"finalist": self.finalist_settings(cell), "default": defaults}
 
     def roles(self, cell: Cell) -> dict[str, list[Record]]:
         """Each run that counts, once, by what it is for."""

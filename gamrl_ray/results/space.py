@@ -27,6 +27,11 @@ class SearchSpace:
     task_id: str | None = None
     options: Json | None = None
 
+    @property
+    def searches_prior(self) -> bool:
+        """If so, each trial may need a preparation of its own."""
+        return bool(self.dimensions.keys() & self.prior_settings)
+
     def is_same_as(self, other: "SearchSpace") -> bool:
         """For the search. JSON has no tuples, so they are compared as JSON."""
         names = "dimensions", "defaults", "implied", "bounded", "unused_when"

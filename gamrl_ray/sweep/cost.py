@@ -51,15 +51,14 @@ class Cost:
 class Timings:
     """The mean seconds of runs and of their preparations. Other sizes are interpolated."""
 
-    def __init__(self, records: Iterable[Record], limit: float = 0.0) -> None:
-        """A failed run counts as having taken `limit`, where there is one."""
+    def __init__(self, records: Iterable[Record], limit: float) -> None:
+        """A failed run counts as having taken `limit`."""
         self._seen: dict[tuple[Cell, Phase], dict[int, list[tuple[float, float]]]] = {}
         for record in records:
-            if limit or record.status != "failed":
-                own, prepared = record.setting, record.provenance.get("prepare_seconds", 0.0)
-                sizes = self._seen.setdefault((own.cell.without(SIZE), own.phase), {})
-                seconds = limit if record.status == "failed" else record.seconds
-                sizes.setdefault(own.size, []).append((seconds, prepared))
+            own, prepared = record.setting, record.provenance.get("prepare_seconds", 0.0)
+            sizes = self._seen.setdefault((own.cell.without(SIZE), own.phase), {})
+            seconds = limit if record.status == "failed" else record.seconds
+            sizes.setdefault(own.size, []).append((seconds, prepared))
 
     def has(self, cell: Cell) -> bool:
         return cell.size in self._seen.get((cell.without(SIZE), "search"), ())
@@ -77,21 +76,19 @@ class Timings:
 
 
 def runs_left(ranking: Ranking, cell: Cell) -> dict[Phase, int]:
-    plan, roles = ranking.plan, ranking.roles(cell)
+    plan = ranking.plan
     trials = plan.budgets[cell] * plan.tuning_seeds
     finals = min(plan.finalists, plan.budgets[cell]) * plan.finalist_seeds
     if len(ranking.finished(cell)) < plan.budgets[cell]:
-        search = (trials + finals) * len(plan.variants) - len(roles["trial"])
+        search = (trials + finals) * len(plan.variants) - len(ranking.search_runs(cell))
         # More trials may give another winner, which is then evaluated afresh.
         return {
             "search": search,
             "eval": plan.eval_seeds * (1 + plan.eval_default) * len(plan.variants),
         }
-    evaluations = ranking.winner_settings(cell)
-    evaluations += [x for x in ranking.default_settings(cell) if x not in evaluations]
     return {
         "search": sum(not ranking.record_of(x) for x in ranking.finalist_settings(cell)),
-        "eval": sum(not ranking.record_of(x) for x in evaluations),
+        "eval": sum(not ranking.record_of(x) for x in ranking.evaluation_settings(cell)),
     }
 
 
@@ -107,8 +104,8 @@ def cost_of(
             run, preparation = timings.of(cell, phase)
             settings = plan.settings(cell, space.defaults, None if phase == "eval" else 0)
             work += run * left[cell][phase]
-            if phase == "search" and space.dimensions.keys() & space.prior_settings:
-                work += preparation * left[cell][phase]  # each trial may have a prior of its own
+            if phase == "search" and space.searches_prior:
+                work += preparation * left[cell][phase]
             for key in (plan.replicate_of(x).key(space.preparation_id) for x in settings):
                 if not folder.cache_path(key).exists():
                     preparations[key].append(preparation)

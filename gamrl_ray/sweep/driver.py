@@ -62,13 +62,17 @@ def _folder(task: Task, asked: SweepSettings) -> SweepFolder:
     return SweepFolder(asked.out or RESULTS / task.name)
 
 
+def _stored_plan(folder: SweepFolder) -> Plan | None:
+    return folder.read_plan() if folder.plan_path.exists() else None
+
+
 def estimated(
     task: Task, asked: SweepSettings, workers: Workers, limit: float, say: Say = console.say
 ) -> Cost:
     """Writes nothing. `limit` is the seconds after which the workers stop a job."""
     experiment, folder = Experiment(task), _folder(task, asked)
     folder.check_is_free()
-    stored = folder.read_plan() if folder.plan_path.exists() else None
+    stored = _stored_plan(folder)
     plan, cells = make_plan(experiment, asked, stored, say)
     records = list(folder.records(say)) if stored else []
     with workers.started(experiment, plan, cells) as slots:
@@ -77,7 +81,7 @@ def estimated(
         if asked.retry_failed:
             ranking.forget_failures()
         timed = [run for run in ranking.runs() if run.status != "failed"]
-        known = Timings(timed)
+        known = Timings(timed, limit)
         unknown = [x for x in cells if any(runs_left(ranking, x).values()) and not known.has(x)]
         probed = probe(plan, cells_to_probe(unknown), workers, say) if unknown else []
     cost = cost_of(ranking, cells, folder, Timings(timed + probed, limit), slots)
@@ -90,23 +94,19 @@ def completed(
 ) -> Iterator[tuple[SweepFolder, Tracker]]:
     """Runs all that the folder lacks, and then keeps it locked and mirrored for the caller."""
     experiment, folder = Experiment(task), _folder(task, asked)
-
-    def stored_plan() -> Plan | None:
-        return folder.read_plan() if folder.plan_path.exists() else None
-
     folder.check_is_free()
     mirroring = Mirroring(folder, asked.mirror)
     mirroring.pull()
     if not folder.plan_path.exists():
         remember_folder(folder.path)
     # Bad input is refused before the folder is made. Under the lock, the plan is made for good.
-    _, cells = make_plan(experiment, asked, stored_plan(), lambda message: None)
+    _, cells = make_plan(experiment, asked, _stored_plan(folder), lambda message: None)
     tasks = (experiment.at(cell.options, cell.algorithm).task for cell in cells)
     for caution in dict.fromkeys(each for task in tasks for each in task.cautions()):
         say(f"warning: {caution}")
     tracker = Tracker(folder, asked.wandb_mode, asked.wandb)
     with closing(tracker), folder.locked(), closing(mirroring):
-        stored = stored_plan()
+        stored = _stored_plan(folder)
         plan, cells = make_plan(experiment, asked, stored, say)
         scheduler = Scheduler(folder, plan, asked.retries, asked.retry_failed, say)
 

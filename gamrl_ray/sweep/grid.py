@@ -1,6 +1,5 @@
 """From --grid to a sweep's axes, and from axes to cells."""
 
-import difflib
 import math
 from collections.abc import Mapping, Sequence
 from itertools import product
@@ -8,7 +7,7 @@ from pathlib import Path
 from typing import Any, get_args, get_origin
 
 from gamrl_ray.errors import UserError, require
-from gamrl_ray.options import hints_of, parse_value, required_type
+from gamrl_ray.options import did_you_mean, hints_of, parse_value, required_type
 from gamrl_ray.results.cells import ALGORITHM, SIZE, Cell
 from gamrl_ray.results.folder import Say
 from gamrl_ray.runs.experiment import Experiment
@@ -41,10 +40,7 @@ def typed_axes(
 
 def nearest(name: str, known: Sequence[str]) -> str:
     """The end of a message about a wrong name."""
-    close = difflib.get_close_matches(name, known, n=1)
-    return (
-        f"; did you mean {close[0]}?" if close else f"; there are {', '.join(dict.fromkeys(known))}"
-    )
+    return did_you_mean(name, known) or f"; there are {', '.join(dict.fromkeys(known))}"
 
 
 def cells_of(

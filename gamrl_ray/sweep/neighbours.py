@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from gamrl_ray.results.cells import Cell
+from gamrl_ray.results.cells import SIZE, Cell
 from gamrl_ray.results.ranking import Ranking
 from gamrl_ray.results.space import SearchSpace
 from gamrl_ray.storage import Json
@@ -15,7 +15,7 @@ NEIGHBOURS = 3
 
 def distance(one: Cell, other: Cell) -> float:
     """Another value on an axis counts as much as ten times the size."""
-    apart = sum(other.get(axis, value) != value for axis, value in one.options.items())
+    apart = sum(other.get(axis, x) != x for axis, x in one.items() if axis != SIZE)
     return apart + abs(math.log10(one.size / other.size))
 
 

@@ -55,7 +55,7 @@ class Scheduler:
             self._advance(cell)
         for cell in sorted(+self._open, key=lambda cell: cell.size):
             space = plan.space(cell)
-            if not space.dimensions.keys() & space.prior_settings:
+            if not space.searches_prior:
                 self._foreseen += plan.settings(cell, space.defaults, None)
 
     @property
@@ -138,8 +138,7 @@ class Scheduler:
             self._open_runs(cell, ranking.finalist_settings(cell))
         if not self._open[cell]:
             self._searching.discard(cell)
-            winner, default = ranking.winner_settings(cell), ranking.default_settings(cell)
-            self._open_runs(cell, winner if winner == default else winner + default)
+            self._open_runs(cell, ranking.evaluation_settings(cell))
 
     def _open_runs(self, cell: Cell, settings: list[Setting], horizon: int = 0) -> None:
         """Those that have no record. They may be pruned against the trials before `horizon`."""

@@ -124,13 +124,14 @@ class CellSearch:
             study = self._new_study()
             study.sampler = optuna.samplers.RandomSampler(self._seed(number))
             yield from islice(self._asked(study), ATTEMPTS if is_finite(space) else None)
-        yield from self._shuffled_grid
+        yield from self._rest_of_grid
 
     @cached_property
-    def _shuffled_grid(self) -> list[Json]:
+    def _rest_of_grid(self) -> Iterator[Json]:
+        """One pass serves all trials, since each setting that it has passed has been tried."""
         settings = every_setting(self.space)
         random.Random(self._seed("grid")).shuffle(settings)
-        return settings[::-1]
+        return reversed(settings)
 
     def _sobol_point(self, number: int) -> Json:
         from scipy.stats.qmc import Sobol
