@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from importlib.util import find_spec
 from typing import Any
 
 import torch
@@ -25,6 +26,10 @@ class Batching:
     most_sequences: int
     # Past this many activations, an update is recomputed in parts during its backward pass.
     floats_an_update: int
+    # Small LSTMs run on our own kernel.
+    uses_kernel: bool
+    # A GPU idles between small operations, so it takes few and large ones, even with more work.
+    prefers_few_operations: bool
 
     def sequences(self, floats_each: int) -> int:
         fewest = min(256, 2**26 // floats_each + 1)
@@ -32,8 +37,9 @@ class Batching:
 
 
 # A power of two would be slow on a CPU, where every row would land in the same cache set.
-CPU_BATCHING = Batching(1, True, 2_000_000, 12_000, 2**25)
-GPU_BATCHING = Batching(8, False, 2**26, 2**16, 2**27)
+# The numerical core also runs where PyTorch is all there is.
+CPU_BATCHING = Batching(1, True, 2_000_000, 12_000, 2**25, bool(find_spec("numba")), False)
+GPU_BATCHING = Batching(48, False, 2**26, 2**16, 2**27, False, True)
 
 
 def batching_for(device: torch.device) -> Batching:

@@ -15,7 +15,7 @@ from torch.utils.checkpoint import checkpoint
 from gamrl_ray import progress
 from gamrl_ray.checkpoints import add_tensors, tensors_in
 from gamrl_ray.models.devices import Batching, batching_for
-from gamrl_ray.models.stepping import Stepper, categorical, walk
+from gamrl_ray.models.stepping import Stepper, StepWalker, Walker, categorical
 from gamrl_ray.sequences.batch import END, Batch, Context
 from gamrl_ray.storage import Bundle, Json
 
@@ -97,6 +97,10 @@ class Model(nn.Module, ABC):
     @abstractmethod
     def stepper(self) -> Stepper:
         """For the present weights."""
+
+    def walker(self, batching: Batching) -> Walker:
+        """A model with cheap steps may have a quicker way than step by step."""
+        return StepWalker(self.stepper(), self.device, batching)
 
     @abstractmethod
     def description(self) -> Json:
@@ -184,27 +188,23 @@ class Model(nn.Module, ABC):
         """Log-probabilities in float64, in bounded chunks; -inf past the length cap."""
         batching = batching or batching_for(self.device)
         capped = self.in_context(batch).padded_to(min(batch.width, self.max_length))
-        score = self._log_prob_by_steps if self.has_cheap_steps else self._log_prob_at_once
-        scores = score(capped, batching)
+        walks = self.has_cheap_steps and not batching.prefers_few_operations
+        scores = (self._log_prob_by_steps if walks else self._log_prob_at_once)(capped, batching)
         if batch.width > self.max_length:
             scores[batch.lengths > self.max_length] = -math.inf
         return scores
 
     def _log_prob_by_steps(self, batch: Batch, batching: Batching) -> Tensor:
-        stepper = self.stepper()
-
-        def of(chunk: Batch) -> Tensor:
-            targets = chunk.trimmed().teacher_forcing()[1][: self.max_length]
-            shape = len(chunk), len(targets)
-            return walk(stepper, *shape, lambda step, _: targets[step], self.device, batching)[1]
-
-        return torch.cat([of(x) for x in batch.chunks(batching.sequences(self.floats_a_state))])
+        walker, size = self.walker(batching), batching.sequences(self.floats_a_state)
+        parts = (x.trimmed().teacher_forcing()[1][: self.max_length] for x in batch.chunks(size))
+        return torch.cat([walker.score(ids) for ids in parts])
 
     def _log_prob_at_once(self, batch: Batch, batching: Batching) -> Tensor:
-        size = max(1, batching.floats_an_update // self.symbols // (batch.width + 1))
+        floats = max(self.symbols, self.floats_a_token) * (batch.width + 1)
+        size = max(1, batching.floats_an_update // floats)
         scores = [torch.empty(0, dtype=torch.float64, device=self.device)]
         for part in filter(len, batch.chunks(size)):
-            scores.append(self.log_prob_of_chunk(part.trimmed()))
+            scores.append(self.log_prob_of_chunk(part if self.has_cheap_steps else part.trimmed()))
             progress.note(f"scored {sum(map(len, scores)):,} of {len(batch):,} sequences")
         return torch.cat(scores)
 
@@ -227,14 +227,9 @@ class Model(nn.Module, ABC):
     def _sample_in_lockstep(
         self, n: int, generator: torch.Generator, batching: Batching
     ) -> Iterator[tuple[Batch, Tensor]]:
-        stepper, size = self.stepper(), batching.sequences(self.floats_a_state)
-
-        def choose(step: int, log_probs: Tensor) -> Tensor:
-            return categorical(log_probs, generator)
-
+        walker, size = self.walker(batching), batching.sequences(self.floats_a_state)
         for start in range(0, max(n, 1), size):
-            shape = min(size, n - start), self.max_length
-            ids, total = walk(stepper, *shape, choose, self.device, batching)
+            ids, total = walker.sample(min(size, n - start), self.max_length, generator)
             yield Batch.from_ids(ids).pack(self.symbols).trimmed(), total
 
     def _sample_by_context(

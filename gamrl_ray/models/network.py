@@ -9,8 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from gamrl_ray.errors import require
+from gamrl_ray.models.devices import Batching
 from gamrl_ray.models.model import Model, Trace
-from gamrl_ray.models.stepping import Stepper
+from gamrl_ray.models.stepping import LstmWeights, Stepper
 from gamrl_ray.seeding import global_stream
 from gamrl_ray.sequences.batch import END, Batch, Context
 from gamrl_ray.storage import Bundle, Json
@@ -51,6 +52,9 @@ class Network(Model):
         """An inherited stepper would sample from the parent's body, and not from this one."""
         if "features" in vars(cls) and "stepper" not in vars(cls):
             cls.stepper = Network.stepper  # type: ignore[method-assign]
+        if "features" in vars(cls) and "walker" not in vars(cls):
+            cls.walker = Network.walker  # type: ignore[method-assign]
+            cls.kernel_weights = Network.kernel_weights  # type: ignore[method-assign]
 
     def __init__(
         self, symbols: int, max_length: int, architecture: Architecture, seed: int
@@ -79,6 +83,10 @@ class Network(Model):
     def stepper(self) -> Stepper:
         """Slow, but right for any body. A network can give a faster one."""
         return _Recomputing(self)
+
+    def kernel_weights(self, batching: Batching) -> LstmWeights | None:
+        """If the CPU kernel can run this network."""
+        return None
 
     def add_table(self, name: str, values: Tensor) -> None:
         if self.architecture.positional:

@@ -1,6 +1,7 @@
 """Running a model a token at a time, to sample and score without gradients."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 import torch
@@ -24,6 +25,46 @@ class Stepper(Protocol):
 
     def select(self, state: Any, rows: Tensor) -> Any:
         """A new state of these sequences, which may repeat."""
+
+
+class Walker(Protocol):
+    """Runs a model over whole sequences. Ids are `[step, sequence]`, and log π is in float64."""
+
+    def sample(self, n: int, steps: int, generator: torch.Generator) -> tuple[Tensor, Tensor]: ...
+
+    def score(self, ids: Tensor) -> Tensor: ...
+
+
+@dataclass(frozen=True)
+class LstmWeights:
+    """An LSTM with its embeddings folded in, as the CPU kernel takes it."""
+
+    # `[id, input]`
+    embedding: Tensor
+    # Each layer's `[gate and unit, unit and then input]`, and its bias `[step, gate and unit]`.
+    layers: list[tuple[Tensor, Tensor]]
+    # `[id, unit]` and `[step, id]`
+    output: Tensor
+    output_bias: Tensor
+
+
+@dataclass(frozen=True)
+class StepWalker:
+    """For any model, by its stepper."""
+
+    stepper: Stepper
+    device: torch.device
+    batching: Batching
+
+    def sample(self, n: int, steps: int, generator: torch.Generator) -> tuple[Tensor, Tensor]:
+        def choose(step: int, log_probs: Tensor) -> Tensor:
+            return categorical(log_probs, generator)
+
+        return walk(self.stepper, n, steps, choose, self.device, self.batching)
+
+    def score(self, ids: Tensor) -> Tensor:
+        shape = ids.shape[1], len(ids)
+        return walk(self.stepper, *shape, lambda step, _: ids[step], self.device, self.batching)[1]
 
 
 def walk(

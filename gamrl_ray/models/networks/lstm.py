@@ -1,9 +1,9 @@
-"""The LSTM, with a stepper that is laid out for speed.
+"""The LSTM. A small one runs on the CPU kernel, and the rest of this file is its PyTorch path.
 
-States are `[unit, sequence]`, so each gate is one contiguous block. A step is one matrix product
-with `[hidden / 2, input, 1]`, then one sigmoid over all gates: since tanh(x) = 2σ(2x) - 1, the
-factors of two can move into the weights. Buffers therefore hold half the hidden state and twice
-the cell state.
+The stepper's states are `[unit, sequence]`, so each gate is one contiguous block. A step is one
+matrix product with `[hidden / 2, input, 1]`, then one sigmoid over all gates: since
+tanh(x) = 2σ(2x) - 1, the factors of two can move into the weights. Buffers therefore hold half the
+hidden state and twice the cell state.
 """
 
 import math
@@ -13,8 +13,15 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
+from gamrl_ray.models.devices import Batching, batching_for
 from gamrl_ray.models.network import Network
-from gamrl_ray.sequences.batch import Context
+from gamrl_ray.models.stepping import LstmWeights, StepWalker, Walker
+from gamrl_ray.sequences.batch import END, Context
+
+# Past these sizes PyTorch's own products are as quick, and can use several threads.
+MOST_KERNEL_UNITS, MOST_KERNEL_SYMBOLS = 256, 1000
+# The kernel works on whole blocks of sequences, so it would waste most of its time on fewer.
+FEWEST_KERNEL_SEQUENCES = 16
 
 
 class Lstm(Network):
@@ -32,11 +39,67 @@ class Lstm(Network):
         self.lstm = nn.LSTM(width, shape.hidden, shape.layers, dropout=between_layers)
 
     def features(self, inputs: Tensor) -> Tensor:
+        if inputs.shape[1] >= FEWEST_KERNEL_SEQUENCES and self._suits(batching_for(inputs.device)):
+            return self._features_by_kernel(inputs)
+        return self.lstm(self._embedded(inputs))[0]
+
+    def _embedded(self, inputs: Tensor) -> Tensor:
         embedded = nn.functional.embedding(inputs, self.token_embedding)
-        return self.lstm(self.dropout(embedded + self.position_embedding[: len(inputs), None]))[0]
+        return self.dropout(embedded + self.position_embedding[: len(inputs), None])
+
+    def _suits(self, batching: Batching) -> bool:
+        is_small = self.architecture.hidden <= MOST_KERNEL_UNITS
+        return batching.uses_kernel and is_small and self.output.weight.dtype == torch.float32
+
+    def _features_by_kernel(self, inputs: Tensor) -> Tensor:
+        from gamrl_ray.models.kernel.recurrence import lstm_layer
+
+        drops = self.training and self.architecture.dropout > 0
+        embedding, (first, *upper) = self._layers(len(inputs), folds=not drops)
+        if drops:
+            hidden = lstm_layer(*first, self._embedded(inputs).permute(2, 0, 1))
+        else:
+            rows = embedding.T.index_select(1, inputs.flatten())
+            hidden = lstm_layer(*first, rows.unflatten(1, inputs.shape))
+        for layer in upper:
+            dropped = nn.functional.dropout(hidden, self.lstm.dropout, self.lstm.training)
+            hidden = lstm_layer(*layer, dropped)
+        return hidden.permute(1, 2, 0)
+
+    def _layers(self, steps: int, folds: bool = True) -> tuple[Tensor, list[tuple[Tensor, Tensor]]]:
+        """Folding moves positions into the bias, and a small vocabulary into the weights."""
+        embedding, layers = self.token_embedding, list[tuple[Tensor, Tensor]]()
+        for incoming, recurrent, *biases in self.lstm.all_weights:
+            weights, bias = incoming, (biases[0] + biases[1]).expand(steps, -1)
+            if folds and not layers:
+                bias = torch.addmm(bias, self.position_embedding[:steps], incoming.T)
+                if len(embedding) < embedding.shape[1]:
+                    weights, embedding = incoming @ embedding.T, torch.eye(len(embedding))
+            layers.append((torch.cat([recurrent, weights], 1), bias))
+        return embedding, layers
+
+    def kernel_weights(self, batching: Batching) -> LstmWeights | None:
+        if not self._suits(batching) or self.symbols > MOST_KERNEL_SYMBOLS:
+            return None
+        bias = self.position_bias + self.output.bias
+        return LstmWeights(*self._layers(len(bias)), self.output.weight, bias)
 
     def stepper(self) -> "_Stepper":
         return _Stepper(self)
+
+    def walker(self, batching: Batching) -> Walker:
+        if weights := self.kernel_weights(batching):
+            from gamrl_ray.models.kernel.walk import KernelWalker
+
+            return KernelWalker(weights)
+        by_steps = StepWalker(self.stepper(), self.device, batching)
+        # Its noise takes memory for every id at every step, and it never stops early.
+        is_short = self.max_length * self.symbols <= 4 * self.floats_a_state
+        return (
+            _GumbelWalker(self, by_steps)
+            if batching.prefers_few_operations and is_short
+            else by_steps
+        )
 
     @torch.no_grad()
     def start_with_long_memory(self) -> Self:
@@ -54,6 +117,36 @@ class Lstm(Network):
     def start_without_positions(self) -> Self:
         self.position_embedding.data.zero_()
         return self
+
+
+@dataclass(frozen=True)
+class _GumbelWalker:
+    """Four operations a step: the likeliest id under Gumbel noise is a sample of the softmax."""
+
+    network: Lstm
+    by_steps: StepWalker
+
+    def sample(self, n: int, steps: int, generator: torch.Generator) -> tuple[Tensor, Tensor]:
+        network, device = self.network, self.network.device
+        if not n:
+            return self.by_steps.sample(n, steps, generator)
+        uniform = torch.rand(steps, n, network.symbols + 1, generator=generator, device=device)
+        noise = uniform.clamp_(min=1e-20).log_().neg_().log_().neg_()
+        noisy = noise + (network.position_bias[:steps] + network.output.bias)[:, None]
+        inputs = network.token_embedding + network.position_embedding[:steps, None]
+        ids, state = torch.full((steps + 1, n), END, device=device), None
+        lstm, weight = network.lstm, network.output.weight.T
+        was_training, lstm.training = lstm.training, False
+        for step in range(steps):
+            hidden, state = lstm(inputs[step].index_select(0, ids[step])[None], state)
+            torch.argmax(noisy[step].addmm_(hidden[0], weight), 1, out=ids[step + 1])
+        lstm.training = was_training
+        log_probs = (noisy - noise).log_softmax(2).gather(2, ids[1:, :, None])[..., 0]
+        counted = (ids[:-1] != END).index_fill_(0, ids.new_zeros(1), True).cumprod(0)
+        return ids[1:] * counted, (log_probs.double() * counted).sum(0)
+
+    def score(self, ids: Tensor) -> Tensor:
+        return self.by_steps.score(ids)
 
 
 class _Layer:

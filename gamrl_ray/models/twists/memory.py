@@ -35,6 +35,8 @@ class Memory(nn.Module):
         self.width = min(longest, max_length)
         self.stride = math.ceil(self.width / MOST_ORDERS)
         self.orders = math.ceil(self.width / self.stride)
+        # Of the window's distances, those at which an n-gram that is looked up begins.
+        self.order_ends = slice((self.width - 1) % self.stride, None, self.stride)
         self.floats_a_token = self.floats_a_state = (self.orders + 4) * UNITS
         # A hash is a random linear function of the ids, and BUCKETS is prime.
         self.register_buffer("by_distance", torch.randint(1, BUCKETS, (self.width,)))
@@ -43,9 +45,7 @@ class Memory(nn.Module):
 
     def _embedded(self, window: Tensor) -> tuple[Tensor, ...]:
         hashes = (window * self.by_distance).cumsum(-1)
-        rows = (
-            hashes[..., (self.width - 1) % self.stride :: self.stride] + self.by_order
-        ) % BUCKETS
+        rows = (hashes[..., self.order_ends] + self.by_order) % BUCKETS
         embedded = self.table.index_select(0, rows.movedim(-1, 0).flatten())
         return embedded.view(self.orders, *rows.shape[:-1], UNITS).sum(0).chunk(2, -1)
 

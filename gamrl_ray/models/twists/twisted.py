@@ -14,8 +14,9 @@ from torch import Tensor
 from gamrl_ray.errors import require
 from gamrl_ray.models.devices import Batching
 from gamrl_ray.models.model import Model, Scores, Trace, pick
-from gamrl_ray.models.network import NEVER
-from gamrl_ray.models.twists.heads import Head
+from gamrl_ray.models.network import NEVER, Network
+from gamrl_ray.models.stepping import Walker
+from gamrl_ray.models.twists.heads import DenseHead, Head
 from gamrl_ray.models.twists.table import TwistTable
 from gamrl_ray.sequences.batch import Batch, Context
 from gamrl_ray.storage import Json
@@ -48,6 +49,15 @@ class Twisted(Model):
 
     def stepper(self) -> "TwistStepper":
         return TwistStepper(self)
+
+    def walker(self, batching: Batching) -> Walker:
+        weights = isinstance(self.prior, Network) and self.prior.kernel_weights(batching)
+        if not (weights and isinstance(self.head, DenseHead)):
+            return super().walker(batching)
+        from gamrl_ray.models.kernel.twist import twist_of
+        from gamrl_ray.models.kernel.walk import KernelWalker
+
+        return KernelWalker(weights, twist_of(self.table, self.head))
 
     def class_of(self, ids: Tensor) -> Tensor:
         return self.prior.class_of(ids)

@@ -1,0 +1,86 @@
+"""The CPU kernel against PyTorch, on random shapes."""
+
+import random
+from dataclasses import replace
+
+import pytest
+import torch
+
+from gamrl_ray.energy.target import Term
+from gamrl_ray.energy.twisting import twisted_start
+from gamrl_ray.features.specs import parse_feature
+from gamrl_ray.models import devices
+from gamrl_ray.models.devices import CPU_BATCHING, GPU_BATCHING, run_conditions
+from gamrl_ray.models.kernel.walk import KernelWalker
+from gamrl_ray.models.network import Architecture
+from gamrl_ray.models.networks.lstm import Lstm
+from gamrl_ray.seeding import stream
+from gamrl_ray.sequences.batch import Batch
+from tests.support.enumeration import BITS, every_sequence, random_network, shares, total_variation
+from tests.support.lm_space import shaken
+
+PYTORCH = replace(CPU_BATCHING, uses_kernel=False)
+
+
+def values_and_gradients(network, batch):
+    scores = network(batch)
+    loss = scores @ torch.linspace(-1, 2, len(batch))
+    return scores, *torch.autograd.grad(loss, network.trainable_parameters())
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_values_and_gradients_are_pytorchs(seed, monkeypatch, generator):
+    pick = random.Random(seed).randint
+    shape = Architecture(pick(1, 40), pick(1, 3), pick(1, 20), positional=bool(seed % 3))
+    symbols, length = pick(1, 25), pick(1, 80)
+    network = shaken(Lstm(symbols, length, shape, seed).make_white_noise(0, length))
+    assert isinstance(network.walker(CPU_BATCHING), KernelWalker)
+    batch, drawn = network.sample_scored(pick(16, 100), generator)
+    ours = values_and_gradients(network, batch)
+    assert torch.equal(network.log_prob(batch), drawn)
+    monkeypatch.setattr(devices, "CPU_BATCHING", PYTORCH)
+    theirs = values_and_gradients(network, batch)
+    assert torch.allclose(drawn.float(), theirs[0], rtol=2e-6, atol=1e-5)
+    for own, other in zip(ours, theirs, strict=True):
+        assert (own - other).norm() <= 2e-5 * other.norm() + 1e-6
+
+
+def test_dropout_drops_the_inputs_as_pytorch_does(monkeypatch):
+    network, batch = Lstm(2, 5, Architecture(dropout=0.5), 0).train(), every_sequence(2, 5)
+    inputs, found = batch.teacher_forcing()[0], []
+    for batching in (CPU_BATCHING, PYTORCH):
+        monkeypatch.setattr(devices, "CPU_BATCHING", batching)
+        torch.manual_seed(0)
+        found.append(network.features(inputs))
+    assert torch.allclose(*found, atol=1e-6)
+    assert not torch.allclose(found[0], network.eval().features(inputs), atol=0.01)
+
+
+def twisted(specs):
+    terms = [Term(spec, parse_feature(spec, BITS)) for spec in specs]
+    return shaken(twisted_start(random_network(longest=6), terms, 0)[0])
+
+
+@pytest.mark.parametrize("batching", [CPU_BATCHING, GPU_BATCHING], ids=["kernel", "gpu"])
+@pytest.mark.parametrize("specs", [None, [], ["contains:101"], ["contains:11", "fraction:1"]])
+def test_samples_follow_the_probabilities_that_pytorch_gives(specs, batching, generator):
+    model = random_network(longest=6) if specs is None else twisted(specs)
+    space = every_sequence(2, 6)
+    exact = model.log_prob(space, PYTORCH)
+    assert torch.allclose(model.log_prob(space, batching), exact, atol=2e-5)
+    batch, scores = model.sample_scored(60_000, generator, batching)
+    assert total_variation(shares(batch, space), exact.exp()) < 0.02
+    assert torch.allclose(scores, model.log_prob(batch, PYTORCH), atol=2e-5)
+
+
+def test_threads_change_no_digit():
+    found = []
+    for threads in (1, 2):
+        with run_conditions(threads):
+            found.append(random_network().sample_scored(500, stream(0, "test"))[1])
+    assert torch.equal(*found)
+
+
+def test_a_token_past_the_vocabulary_reads_no_memory():
+    with pytest.raises(IndexError):
+        random_network().log_prob(Batch.of([[0, 99]]))
