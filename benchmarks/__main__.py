@@ -8,6 +8,7 @@ import torch
 
 NAMES = (
     *("sampling", "scaling", "convergence", "overhead", "slots", "samplers", "memory"),
+    *("kernel", "trials", "sweep", "operations", "bank", "rewards", "constraints"),
     *("twists", "correcting", "tfbind8", "generating", "steering", "comparison"),
 )
 

@@ -1,6 +1,8 @@
 """Clocks and output."""
 
 import os
+import subprocess
+import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -37,6 +39,19 @@ def given_file(variable: str) -> Path | None:
         show("skipped", f"give its file, as in make bench {variable}=PATH")
         return None
     return Path(os.environ[variable]).expanduser()
+
+
+def beside_baseline(module: str) -> None:
+    """Runs its `measure` in a new process, and again on the checkout that BASELINE names."""
+    here = Path(__file__).parents[1]
+    for folder in filter(None, (here, os.environ.get("BASELINE"))):
+        print(f" {'this checkout' if folder is here else 'the baseline'}", flush=True)
+        script = (
+            f"import sys, torch; sys.path.insert(0, {str(folder)!r}); import gamrl_ray; "
+            f"sys.path.insert(0, {str(here)!r}); torch.set_num_threads(1); "
+            f"import {module} as benchmark; benchmark.measure()"
+        )
+        subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def save(figure: "Figure", name: str) -> None:

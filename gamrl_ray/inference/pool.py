@@ -79,8 +79,14 @@ class Pool:
         return self.log_weights.softmax(0)
 
     @cached_property
+    def _log_sums(self) -> list[float]:
+        """Of the weights and of their squares, read together so that a GPU is waited for once."""
+        return torch.stack([self.log_weights, 2 * self.log_weights]).logsumexp(1).tolist()
+
+    @property
     def ess(self) -> float:
-        return effective_size(self.log_weights)
+        total, squares = self._log_sums
+        return math.exp(2 * total - squares) if math.isfinite(total) else 0.0
 
     def ess_knowing(self, log_z: float) -> float:
         """The ESS, or 0 if the samples miss most of a mass that is known from elsewhere.
@@ -89,9 +95,9 @@ class Pool:
         """
         return self.ess if self.log_z > log_z - math.log(2) else 0.0
 
-    @cached_property
+    @property
     def log_z(self) -> float:
-        return float(self.log_weights.logsumexp(0)) - math.log(self.draws)
+        return self._log_sums[0] - math.log(self.draws)
 
     @property
     def log_z_error(self) -> float:
@@ -100,8 +106,8 @@ class Pool:
 
     def expect(self, values: Tensor) -> Tensor:
         """E_p over the first axis. A sample without weight adds 0, whatever its value."""
-        weighted = self.weights > 0
-        return self.weights[weighted] @ values[weighted].double()
+        has_weight = (self.weights > 0).view(-1, *[1] * (values.dim() - 1))
+        return self.weights @ values.double().where(has_weight, 0.0)
 
     def kl(self, log_probs: Tensor) -> float:
         """KL(p‖π) in nats a sequence, from log π of each sample."""

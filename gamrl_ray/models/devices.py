@@ -11,6 +11,8 @@ import torch
 from gamrl_ray.errors import OutOfMemoryError, require
 
 MAX_THREADS = 1024
+# The kernel works on whole blocks of sequences, so it would waste most of its time on fewer.
+FEWEST_KERNEL_SEQUENCES = 16
 
 
 @dataclass(frozen=True)

@@ -30,7 +30,24 @@ class Scores:
 
     def __init__(self, policy: "Model", batch: Batch) -> None:
         self.policy, self.batch = policy, batch
-        self.inputs, self.targets, self.counted = batch.teacher_forcing()
+
+    @cached_property
+    def _ids(self) -> tuple[Tensor, Tensor, Tensor]:
+        return self.batch.teacher_forcing()
+
+    @property
+    def inputs(self) -> Tensor:
+        """The id before each step, as `[step, sequence]`."""
+        return self._ids[0]
+
+    @property
+    def targets(self) -> Tensor:
+        return self._ids[1]
+
+    @property
+    def counted(self) -> Tensor:
+        """True up to and at a sequence's end."""
+        return self._ids[2]
 
     @cached_property
     def next_tokens(self) -> Tensor:
@@ -230,7 +247,9 @@ class Model(nn.Module, ABC):
         walker, size = self.walker(batching), batching.sequences(self.floats_a_state)
         for start in range(0, max(n, 1), size):
             ids, total = walker.sample(min(size, n - start), self.max_length, generator)
-            yield Batch.from_ids(ids).pack(self.symbols).trimmed(), total
+            batch = Batch.from_ids(ids).pack(self.symbols)
+            # Finding the longest would make the host wait.
+            yield batch if batching.prefers_few_operations else batch.trimmed(), total
 
     def _sample_by_context(
         self, n: int, generator: torch.Generator, batching: Batching

@@ -3,6 +3,7 @@
 It calls PyTorch's functional Adam. The class would import the compiler, for seconds a process.
 """
 
+import math
 from collections.abc import Iterable
 
 import torch
@@ -38,12 +39,15 @@ class Optimiser:
         for each in self.parameters:
             each.grad = None
         loss.backward()
-        torch.nn.utils.clip_grad_norm_(self.parameters, self.clip, foreach=True)
+        gradients = [each.grad for each in self.parameters if each.grad is not None]
+        norm = torch.stack(torch._foreach_norm(gradients)).norm()
+        # Adam's own pass divides the gradients by this, which clips them.
+        scale = (norm / self.clip).clamp_(min=1).float()
         for numbers, speed in self._groups:
-            self._update([n for n in numbers if self.parameters[n].grad is not None], speed)
+            self._update([n for n in numbers if self.parameters[n].grad is not None], speed, scale)
 
     @torch.no_grad()
-    def _update(self, numbers: list[int], speed: float) -> None:
+    def _update(self, numbers: list[int], speed: float, scale: Tensor) -> None:
         weights = [self.parameters[n] for n in numbers]
         means, squares, steps = (
             [self.moments[n][name] for n in numbers] for name in ("exp_avg", "exp_avg_sq", "step")
@@ -52,6 +56,7 @@ class Optimiser:
         adam(
             weights, gradients, means, squares, [], steps, fused=True, amsgrad=False, beta1=0.9,
             beta2=self.memory, lr=speed * self.lr, weight_decay=0.0, eps=1e-8, maximize=False,
+            grad_scale=scale,
         )  # fmt: skip
 
     def store(self, bundle: Bundle) -> None:
@@ -67,5 +72,5 @@ class Optimiser:
 
     def check_finite(self) -> None:
         """Separate from `step`, so that a GPU is not waited for at every update."""
-        if not torch.stack([each.isfinite().all() for each in self.parameters]).all():
+        if not torch.stack(torch._foreach_norm(self.parameters, math.inf)).isfinite().all():
             raise DivergedError("a parameter is no longer finite")

@@ -28,7 +28,7 @@ class Minibatch:
     reward: Tensor = _ABSENT
     proposal: Sampler | None = None
 
-    def __getitem__(self, rows: Tensor) -> "Minibatch":
+    def __getitem__(self, rows: Tensor | slice) -> "Minibatch":
         columns = {k: v for k, v in vars(self).items() if isinstance(v, Tensor | Batch) and len(v)}
         return replace(self, **cast(Any, {name: each[rows] for name, each in columns.items()}))
 

@@ -5,6 +5,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import ClassVar, Literal, get_args
 
+import torch
+
 from gamrl_ray.errors import require
 from gamrl_ray.inference.pool import Pool, draw_until
 from gamrl_ray.models.sampler import Sampler
@@ -79,8 +81,10 @@ class OffPolicy(Algorithm):
             weights = weights + 1 / pool.draws
             log_source = log_target.logaddexp(pool.log_proposal) - math.log(2)
         columns = log_target, pool.log_proposal, log_source, pool.log_energy
-        whole = Minibatch(pool.batch, *columns, proposal=proposal)
-        return (whole[rows] for rows in training.minibatches(weights))
+        rows, size = torch.cat(training.minibatches(weights)), training.schedule.batch_size
+        # Gathered once for the round, so that each minibatch is only a view.
+        chosen = Minibatch(pool.batch, *columns, proposal=proposal)[rows]
+        return (chosen[start : start + size] for start in range(0, len(rows), size))
 
     def swap(self, training: Training, measured: Point) -> None:
         state, progress = training.state, training.state.progress

@@ -31,7 +31,9 @@ def values_and_gradients(network, batch):
 @pytest.mark.parametrize("seed", range(12))
 def test_values_and_gradients_are_pytorchs(seed, monkeypatch, generator):
     pick = random.Random(seed).randint
-    shape = Architecture(pick(1, 40), pick(1, 3), pick(1, 20), positional=bool(seed % 3))
+    shape = Architecture(
+        pick(1, 40), pick(1, 3) if seed % 2 else 1, pick(1, 20), positional=bool(seed % 3)
+    )
     symbols, length = pick(1, 25), pick(1, 80)
     network = shaken(Lstm(symbols, length, shape, seed).make_white_noise(0, length))
     assert isinstance(network.walker(CPU_BATCHING), KernelWalker)
@@ -84,3 +86,13 @@ def test_threads_change_no_digit():
 def test_a_token_past_the_vocabulary_reads_no_memory():
     with pytest.raises(IndexError):
         random_network().log_prob(Batch.of([[0, 99]]))
+
+
+@pytest.mark.parametrize("specs", [[], ["contains:101"], ["contains:11", "fraction:1"]])
+def test_a_twists_values_and_gradients_are_pytorchs(specs, monkeypatch, generator):
+    policy = twisted(specs)
+    batch = policy.sample(70, generator)
+    ours = values_and_gradients(policy, batch)
+    monkeypatch.setattr(devices, "CPU_BATCHING", PYTORCH)
+    for own, other in zip(ours, values_and_gradients(policy, batch), strict=True):
+        assert (own - other).norm() <= 2e-5 * other.norm() + 1e-6

@@ -4,35 +4,52 @@ Every buffer is `[row, lane]`, and is addressed by its first row. Weights are `[
 a group is four outputs that are summed side by side, such as a unit's four gates.
 """
 
+import math
 from typing import Any
 
 import numpy as np
 from torch import Tensor
-from torch.nn.functional import pad
 
-from gamrl_ray.models.kernel.lanes import WIDTH, inner, load, sigmoid, spread, store, tanh
+from gamrl_ray.models.kernel.lanes import (
+    FURTHEST,
+    WIDTH,
+    at_most,
+    exp,
+    greater,
+    inner,
+    load,
+    sigmoid,
+    spread,
+    store,
+    tanh,
+)
 
 Array = np.ndarray
+LINE_FLOATS = 16
 
 
 def as_array(values: Tensor) -> Array:
     return values.detach().contiguous().numpy()
 
 
-def zeros(*rows: int) -> Array:
-    """From PyTorch, which starts a buffer on a cache line. NumPy does not."""
-    return Tensor(*rows, WIDTH).zero_().numpy()
+def empty(*rows: int) -> Array:
+    """It starts on a cache line, or every load of lanes would straddle two."""
+    size = math.prod(rows) * WIDTH
+    floats = np.empty(size + LINE_FLOATS, np.float32)
+    skipped = -floats.__array_interface__["data"][0] // 4 % LINE_FLOATS
+    return floats[skipped : skipped + size].reshape(*rows, WIDTH)
 
 
-def by_gate(weights: Tensor) -> Array:
+def by_gate(weights: Array) -> Array:
     """From PyTorch's `[gate and unit, input]`."""
-    return as_array(weights.view(4, len(weights) // 4, -1).permute(1, 2, 0))
+    return weights.reshape(4, len(weights) // 4, -1).transpose(1, 2, 0).copy()
 
 
-def by_fours(weights: Tensor) -> Array:
+def by_fours(weights: Array) -> Array:
     """From `[output, input]`, with outputs of 0 to fill the last group."""
-    filled = pad(weights, (0, 0, 0, -len(weights) % 4))
-    return as_array(filled.reshape(-1, 4, weights.shape[1]).transpose(1, 2))
+    filled = np.zeros((len(weights) + -len(weights) % 4, weights.shape[1]), np.float32)
+    filled[: len(weights)] = weights
+    return filled.reshape(-1, 4, weights.shape[1]).transpose(0, 2, 1).copy()
 
 
 @inner
@@ -73,3 +90,17 @@ def advance(weights: Array, bias: Array, before: Array, after: Array, gates: Arr
         store(after, unit, keep * load(before, unit) + admit * candidate)
     for unit in range(units):
         store(after, units + unit, load(gates, 4 * unit + 3) * tanh(load(after, unit)))
+
+
+@inner
+def cumulate(logits: Array, cumulative: Array) -> None:
+    """The logits lose their maximum, and `cumulative` sums their exponentials."""
+    top, mass = load(logits, 0), spread(0)
+    for each in range(len(cumulative)):
+        top = greater(load(logits, each), top)
+    for each in range(len(cumulative)):
+        logit = load(logits, each) - top
+        # What is ruled out must get no mass at all, or a uniform of 0 would draw it.
+        mass = mass + exp(logit) * at_most(-FURTHEST, logit)
+        store(logits, each, logit)
+        store(cumulative, each, mass)

@@ -104,11 +104,6 @@ def spread(_: Any, number: Any) -> Any:
 
 
 @intrinsic
-def entry(_: Any, lanes: Any, lane: Any) -> Any:
-    return types.float32(lanes, lane), lambda context, builder, _, x: builder.extract_element(*x)
-
-
-@intrinsic
 def total(_: Any, lanes: Any) -> Any:
     """The sum over the lanes."""
 

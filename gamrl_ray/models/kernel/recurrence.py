@@ -15,8 +15,8 @@ from gamrl_ray.models.kernel.cell import (
     as_array,
     by_fours,
     by_gate,
+    empty,
     multiply,
-    zeros,
 )
 from gamrl_ray.models.kernel.lanes import WIDTH, inner, load, spread, store, tanh, total
 
@@ -102,34 +102,47 @@ def _backward(
                 _add_weight_gradient(states[block, step:], d_gates, count, d_weights)
 
 
+def run_layer(weights: Array, bias: Array, inputs: Array) -> tuple[Array, Array, Array]:
+    """The outputs, and the states and the gates that their gradient needs."""
+    units, (rows, steps, n) = len(weights) // 4, inputs.shape
+    states, gates = (
+        empty(n // WIDTH, steps + 1, 2 * units + rows),
+        empty(n // WIDTH, steps, 4 * units),
+    )
+    outputs = empty(units, steps, n // WIDTH).reshape(units, steps, n)
+    _forward(by_gate(weights), bias, inputs, states, gates, outputs)
+    return outputs, states, gates
+
+
+def layer_gradients(
+    weights: Array, states: Array, gates: Array, d_outputs: Array, for_inputs: bool
+) -> tuple[Array, Array, Array]:
+    """Of the weights, the bias and, if they are wanted, the inputs."""
+    (units, steps, n), columns = d_outputs.shape, weights.shape[1]
+    rows = (columns - units) * for_inputs
+    transposed = by_fours(weights[:, : units + rows].T)
+    sizes = units, 4 * len(transposed), 4 * units, 4 * units * STEPS_A_SUM
+    shapes = (units, columns, 4), (steps, 4 * units), (rows, steps, n)
+    d_weights, d_bias, d_inputs = gradients = tuple(np.zeros(x, np.float32) for x in shapes)
+    _backward(transposed, states, gates, d_outputs, tuple(map(empty, sizes)), gradients)
+    return d_weights.transpose(2, 0, 1).reshape(-1, columns), d_bias, d_inputs
+
+
 class _Layer(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, weights: Tensor, bias: Tensor, inputs: Tensor) -> Tensor:
-        units, (rows, steps, n) = len(weights) // 4, inputs.shape
-        states = torch.empty(n // WIDTH, steps + 1, 2 * units + rows, WIDTH)
-        gates, outputs = (
-            torch.empty(n // WIDTH, steps, 4 * units, WIDTH),
-            torch.empty(units, steps, n),
-        )
-        _forward(by_gate(weights), *map(as_array, (bias, inputs, states, gates, outputs)))
-        context.save_for_backward(weights, states, gates)
-        return outputs
+        outputs, *kept = run_layer(*map(as_array, (weights, bias, inputs)))
+        context.save_for_backward(weights, *map(torch.from_numpy, kept))
+        return torch.from_numpy(outputs)
 
     @staticmethod
     @once_differentiable
     def backward(context: Any, d_outputs: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
-        weights, states, gates = context.saved_tensors
-        (units, steps, n), columns = d_outputs.shape, weights.shape[1]
-        # One-hot inputs have no gradient, which spares their share of the work.
-        rows = (columns - units) * context.needs_input_grad[2]
-        transposed = by_fours(weights[:, : units + rows].T)
-        sizes = units, 4 * len(transposed), 4 * units, 4 * units * STEPS_A_SUM
-        shapes = (units, columns, 4), (steps, 4 * units), (rows, steps, n)
-        gradients = tuple(np.zeros(shape, np.float32) for shape in shapes)
-        arrays = map(as_array, (states, gates, d_outputs))
-        _backward(transposed, *arrays, tuple(map(zeros, sizes)), gradients)
-        d_weights, d_bias, d_inputs = map(torch.from_numpy, gradients)
-        return d_weights.permute(2, 0, 1).reshape(-1, columns), d_bias, d_inputs if rows else None
+        weights, states, gates = map(as_array, context.saved_tensors)
+        wanted = context.needs_input_grad[2]
+        found = layer_gradients(weights, states, gates, as_array(d_outputs), wanted)
+        d_weights, d_bias, d_inputs = map(torch.from_numpy, found)
+        return d_weights, d_bias, d_inputs if wanted else None
 
 
 def lstm_layer(weights: Tensor, bias: Tensor, inputs: Tensor) -> Tensor:

@@ -14,21 +14,27 @@ from gamrl_ray.models.kernel.cell import (
     as_array,
     by_fours,
     by_gate,
+    cumulate,
+    empty,
     multiply,
-    zeros,
 )
 from gamrl_ray.models.kernel.lanes import (
-    FURTHEST,
     WIDTH,
     at_most,
     exp,
-    greater,
     inner,
     load,
     spread,
     store,
 )
-from gamrl_ray.models.kernel.twist import NO_TWIST, Twist, add_twist, twist_buffers
+from gamrl_ray.models.kernel.twist import (
+    NO_TWIST,
+    Activations,
+    Twist,
+    activations_for,
+    add_twist,
+    nothing,
+)
 from gamrl_ray.models.stepping import LstmWeights
 from gamrl_ray.sequences.batch import END
 
@@ -44,6 +50,42 @@ class _Network(NamedTuple):
     output: Array
     # `[step, id]`
     output_bias: Array
+
+
+class Tape(NamedTuple):
+    """What a twist's gradient needs of a walk. Steps that the walk never reaches stay 0."""
+
+    # `[row, step, sequence]`, where the last is the gradient of log π by the logits.
+    features: Array = nothing(3)
+    hidden: Array = nothing(3)
+    errors: Array = nothing(3)
+    # `[step, sequence]`, and `[step, sequence, order]`.
+    log_probs: Array = nothing(2)
+    states: Array = nothing(2, np.int64)
+    rows: Array = nothing(3, np.int64)
+
+
+NO_TAPE = Tape()
+
+
+@inner
+def _record(
+    tape: Tape, own: Activations, step: int, first: int, logits: Array, cumulative: Array
+) -> None:
+    places = tape.states.size // WIDTH
+    place = (step * tape.states.shape[1] + first) // WIDTH
+    for row in range(len(tape.features)):
+        store(tape.features, row * places + place, load(own.features, row))
+    for row in range(len(tape.hidden)):
+        store(tape.hidden, row * places + place, load(own.hidden, row))
+    for row in range(len(tape.errors)):
+        chance = exp(load(logits, row)) / load(cumulative, len(cumulative) - 1)
+        # A chance that small would only slow the products down, as a denormal number.
+        store(tape.errors, row * places + place, 0 - chance * at_most(1e-20, chance))
+    for lane in range(WIDTH):
+        tape.states[step, first + lane] = own.states[lane]
+        for order in range(own.rows.shape[1]):
+            tape.rows[step, first + lane, order] = own.rows[lane, order]
 
 
 @inner
@@ -66,27 +108,14 @@ def _logits(
         store(logits, each, load(logits, each) + network.output_bias[step, each])
 
 
-@inner
-def _cumulate(logits: Array, cumulative: Array) -> None:
-    """The logits lose their maximum, and `cumulative` sums their exponentials."""
-    top, mass = load(logits, 0), spread(0)
-    for each in range(len(cumulative)):
-        top = greater(load(logits, each), top)
-    for each in range(len(cumulative)):
-        logit = load(logits, each) - top
-        # What is ruled out must get no mass at all, or a uniform of 0 would draw it.
-        mass = mass + exp(logit) * at_most(-FURTHEST, logit)
-        store(logits, each, logit)
-        store(cumulative, each, mass)
-
-
 @njit(cache=True)
 def _walk(
     network: _Network,
     twist: Twist,
     uniforms: Array,
     buffers: tuple[Array, Array, Array, Array, Array],
-    own_buffers: tuple[Array, Array, Array, Array],
+    own: Activations,
+    tape: Tape,
     ids: Array,
     totals: Array,
 ) -> None:
@@ -101,21 +130,27 @@ def _walk(
         for step in range(steps):
             _logits(network, step, latest, states, gates, logits)
             if len(twist.moves):
-                add_twist(twist, own_buffers, step, latest, states[len(states) - 1], logits)
-            _cumulate(logits, cumulative)
+                add_twist(twist, own, step, latest, states[len(states) - 1], logits)
+            cumulate(logits, cumulative)
             if len(uniforms):
                 mark = load(uniforms, first // WIDTH * steps + step) * load(cumulative, last)
                 passed = spread(0)
                 for each in range(last):
                     passed = passed + at_most(load(cumulative, each), mark)
                 store(drawn, 0, passed)
+            if len(tape.errors):
+                _record(tape, own, step, first, logits, cumulative)
             running = 0
             for lane in range(min(WIDTH, n - first)):
                 if step == 0 or latest[lane] != END:
                     if len(uniforms):
                         ids[first + lane, step] = np.int32(drawn[0, lane])
                     latest[lane] = chosen = ids[first + lane, step]
-                    totals[first + lane] += logits[chosen, lane] - math.log(cumulative[last, lane])
+                    log_prob = logits[chosen, lane] - math.log(cumulative[last, lane])
+                    totals[first + lane] += log_prob
+                    if len(tape.errors):
+                        tape.log_probs[step, first + lane] = log_prob
+                        tape.errors[chosen, step, first + lane] += 1
                     running += chosen != END
             if not running:
                 break
@@ -123,25 +158,27 @@ def _walk(
 
 class KernelWalker:
     def __init__(self, weights: LstmWeights, twist: Twist = NO_TWIST) -> None:
-        (first, first_bias), *upper = weights.layers
+        (first, first_bias), *upper = [[*map(as_array, layer)] for layer in weights.layers]
         self.weights, self.twist, self.units = weights, twist, (units := len(first) // 4)
         self.network = _Network(
             as_array(weights.embedding),
             by_gate(first),
-            as_array(first_bias),
+            first_bias,
             np.array([by_gate(x) for x, _ in upper], np.float32).reshape(-1, units, 2 * units, 4),
-            np.array([as_array(x[0]) for _, x in upper], np.float32).reshape(-1, 4 * units),
-            by_fours(weights.output),
+            np.array([x[0] for _, x in upper], np.float32).reshape(-1, 4 * units),
+            by_fours(as_array(weights.output)),
             as_array(weights.output_bias),
         )
 
-    def _run(self, uniforms: Tensor, ids: Tensor) -> Tensor:
+    def _run(self, uniforms: Tensor, ids: Tensor, tape: Tape = NO_TAPE) -> Tensor:
         (count, inputs), units = self.network.embedding.shape, self.units
-        states = zeros(len(self.weights.layers), 2 * units + max(units, inputs))
-        buffers = states, zeros(4 * units), zeros(count + 3), zeros(count), zeros(1)
+        states = empty(len(self.weights.layers), 2 * units + max(units, inputs))
+        buffers = states, empty(4 * units), empty(count + 3), empty(count), empty(1)
         totals = torch.zeros(len(ids), dtype=torch.float64)
-        own = twist_buffers(self.twist)
-        _walk(self.network, self.twist, uniforms.numpy(), buffers, own, ids.numpy(), totals.numpy())
+        own = activations_for(self.twist), tape
+        _walk(
+            self.network, self.twist, uniforms.numpy(), buffers, *own, ids.numpy(), totals.numpy()
+        )
         return totals
 
     def sample(self, n: int, steps: int, generator: torch.Generator) -> tuple[Tensor, Tensor]:
@@ -149,8 +186,8 @@ class KernelWalker:
         ids = torch.zeros(n, steps, dtype=torch.int32)
         return ids.T, self._run(uniforms, ids)
 
-    def score(self, ids: Tensor) -> Tensor:
+    def score(self, ids: Tensor, tape: Tape = NO_TAPE) -> Tensor:
         # The kernel checks no bounds.
         if ids.numel() and not 0 <= ids.min() <= ids.max() < len(self.network.embedding):
             raise IndexError("a token is past the vocabulary")
-        return self._run(torch.empty(0, 0, WIDTH), ids.T.int().contiguous())
+        return self._run(torch.empty(0, 0, WIDTH), ids.T.int().contiguous(), tape)

@@ -8,20 +8,22 @@ hidden state and twice the cell state.
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import torch
 from torch import Tensor, nn
 
-from gamrl_ray.models.devices import Batching, batching_for
+from gamrl_ray.models.devices import FEWEST_KERNEL_SEQUENCES, Batching, batching_for
+from gamrl_ray.models.model import Scores
 from gamrl_ray.models.network import Network
 from gamrl_ray.models.stepping import LstmWeights, StepWalker, Walker
-from gamrl_ray.sequences.batch import END, Context
+from gamrl_ray.sequences.batch import END, Batch, Context
 
 # Past these sizes PyTorch's own products are as quick, and can use several threads.
 MOST_KERNEL_UNITS, MOST_KERNEL_SYMBOLS = 256, 1000
-# The kernel works on whole blocks of sequences, so it would waste most of its time on fewer.
-FEWEST_KERNEL_SEQUENCES = 16
+# The fused operation reads one-hot inputs, whose cost grows with the vocabulary.
+MOST_FUSED_SYMBOLS = 48
 
 
 class Lstm(Network):
@@ -42,6 +44,13 @@ class Lstm(Network):
         if inputs.shape[1] >= FEWEST_KERNEL_SEQUENCES and self._suits(batching_for(inputs.device)):
             return self._features_by_kernel(inputs)
         return self.lstm(self._embedded(inputs))[0]
+
+    def score(self, batch: Batch) -> Scores:
+        shape = self.architecture
+        is_plain = shape.layers == 1 and not (self.training and shape.dropout)
+        is_small = self.symbols <= MOST_FUSED_SYMBOLS and len(batch) >= FEWEST_KERNEL_SEQUENCES
+        fuses = type(self).features is Lstm.features and self._suits(batching_for(batch.device))
+        return (_FusedScores if is_plain and is_small and fuses else Scores)(self, batch)
 
     def _embedded(self, inputs: Tensor) -> Tensor:
         embedded = nn.functional.embedding(inputs, self.token_embedding)
@@ -117,6 +126,19 @@ class Lstm(Network):
     def start_without_positions(self) -> Self:
         self.position_embedding.data.zero_()
         return self
+
+
+class _FusedScores(Scores):
+    policy: Lstm
+
+    @cached_property
+    def tokens(self) -> Tensor:
+        from gamrl_ray.models.kernel.tokens import TokenLogProbs
+
+        own = self.policy
+        body = own.token_embedding, own.position_embedding, *own.lstm.all_weights[0]
+        output = own.output.weight, own.output.bias, own.position_bias
+        return TokenLogProbs.apply(self.batch.packed, *body, *output)
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,7 @@ class LmTunedScores(Scores):
     def __init__(self, policy: "LmTuned", batch: Batch) -> None:
         super().__init__(policy, batch)
         steps = slice(policy.max_length)
-        self.inputs, self.targets, self.counted = (x[steps] for x in batch.teacher_forcing())
+        self._ids = self.inputs[steps], self.targets[steps], self.counted[steps]
         (self._ends,) = (policy.classes.of_token == END).nonzero(as_tuple=True)
 
     @cached_property

@@ -6,13 +6,13 @@ log ψ is the sum of two look-aheads: an automaton's fixed table, and a learned 
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import torch
 from torch import Tensor
 
 from gamrl_ray.errors import require
-from gamrl_ray.models.devices import Batching
+from gamrl_ray.models.devices import FEWEST_KERNEL_SEQUENCES, Batching, batching_for
 from gamrl_ray.models.model import Model, Scores, Trace, pick
 from gamrl_ray.models.network import NEVER, Network
 from gamrl_ray.models.stepping import Walker
@@ -20,6 +20,9 @@ from gamrl_ray.models.twists.heads import DenseHead, Head
 from gamrl_ray.models.twists.table import TwistTable
 from gamrl_ray.sequences.batch import Batch, Context
 from gamrl_ray.storage import Json
+
+if TYPE_CHECKING:
+    from gamrl_ray.models.kernel.walk import KernelWalker
 
 
 class Twisted(Model):
@@ -51,9 +54,13 @@ class Twisted(Model):
         return TwistStepper(self)
 
     def walker(self, batching: Batching) -> Walker:
-        weights = isinstance(self.prior, Network) and self.prior.kernel_weights(batching)
+        return self.kernel_walker(batching) or super().walker(batching)
+
+    def kernel_walker(self, batching: Batching) -> "KernelWalker | None":
+        with torch.no_grad():
+            weights = isinstance(self.prior, Network) and self.prior.kernel_weights(batching)
         if not (weights and isinstance(self.head, DenseHead)):
-            return super().walker(batching)
+            return None
         from gamrl_ray.models.kernel.twist import twist_of
         from gamrl_ray.models.kernel.walk import KernelWalker
 
@@ -83,8 +90,11 @@ class TwistScores(Scores):
 
     def __init__(self, policy: Twisted, batch: Batch) -> None:
         super().__init__(policy, batch)
-        self._before, self._chosen, self.counted = policy.prior.class_ids(batch)
-        self.inputs, self.targets = (x[: len(self.counted)] for x in (self.inputs, self.targets))
+        self._before, self._chosen, counted = policy.prior.class_ids(batch)
+        if policy.has_cheap_steps:  # its classes are its ids
+            self._ids = self._before, self._chosen, counted
+        else:
+            self._ids = self.inputs[: len(counted)], self.targets[: len(counted)], counted
 
     @cached_property
     def _parts(self) -> tuple[Trace, Tensor, Tensor]:
@@ -109,6 +119,12 @@ class TwistScores(Scores):
 
     @cached_property
     def tokens(self) -> Tensor:
+        # A loss that has asked for the parts has already paid for PyTorch's pass.
+        is_alone = "_parts" not in vars(self) and len(self.batch) >= FEWEST_KERNEL_SEQUENCES
+        if is_alone and (walker := self.policy.kernel_walker(batching_for(self.batch.device))):
+            from gamrl_ray.models.kernel.twist_gradient import twist_tokens
+
+            return twist_tokens(walker, cast(DenseHead, self.policy.head), self.targets)
         return (pick(self._next_classes, self._chosen) + self._parts[0].log_within) * self.counted
 
     @cached_property
