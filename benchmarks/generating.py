@@ -6,6 +6,7 @@ from benchmarks.measuring import seconds, show
 from gamrl_ray import LmTask
 from gamrl_ray.results.records import Replicate
 from gamrl_ray.seeding import CPU, stream
+from gamrl_ray.sequences.batch import Prompt
 from gamrl_ray.tasks.lm.stored import StoredLm
 
 MODEL, LENGTH, SAMPLES = "distilbert/distilgpt2", 16, 128
@@ -19,8 +20,8 @@ def main() -> None:
     plain = {"do_sample": True, "top_k": 0, "max_new_tokens": LENGTH, "pad_token_id": 0}
     generator = stream(0, "benchmark")
     for label, text in PROMPTS.items():
-        ids = stored.contexts([text]).inputs.tokens
-        policy = stored.twist(0).given(stored.contexts([text]))
+        context = stored.contexts([Prompt(text)])
+        ids, policy = context.inputs.tokens, stored.twist(0).given(context)
         theirs = {"attention_mask": torch.ones_like(ids), "num_return_sequences": SAMPLES} | plain
         ours = seconds(lambda policy=policy: policy.sample(SAMPLES, generator), 3)
         rival = seconds(lambda ids=ids, theirs=theirs: model.generate(ids, **theirs), 3)

@@ -47,11 +47,12 @@ def beside_baseline(module: str) -> None:
     for folder in filter(None, (here, os.environ.get("BASELINE"))):
         print(f" {'this checkout' if folder is here else 'the baseline'}", flush=True)
         script = (
-            f"import sys, torch; sys.path.insert(0, {str(folder)!r}); import gamrl_ray; "
-            f"sys.path.insert(0, {str(here)!r}); torch.set_num_threads(1); "
+            f"import sys, torch, gamrl_ray; sys.path.insert(0, {str(here)!r}); "
+            "import benchmarks; del sys.path[0]; torch.set_num_threads(1); "
             f"import {module} as benchmark; benchmark.measure()"
         )
-        subprocess.run([sys.executable, "-c", script], check=True)
+        environment = os.environ | {"PYTHONPATH": str(Path(folder).absolute())}  # for Ray's workers
+        subprocess.run([sys.executable, "-c", script], cwd=folder, env=environment, check=True)
 
 
 def save(figure: "Figure", name: str) -> None:

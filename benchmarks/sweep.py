@@ -1,4 +1,4 @@
-"""The CPU time of the README's sweep. TRIALS, SIZES and SEEDS shrink it, and BASELINE=DIR compares."""
+"""The CPU time of the README's sweep. TRIALS, SIZES and SEEDS shrink it; BASELINE=DIR compares."""
 
 import os
 import tempfile

@@ -4,10 +4,11 @@ import resource
 import time
 
 from benchmarks.measuring import beside_baseline, seconds, show
-from benchmarks.sampling import white_noise
 from gamrl_ray import MotifTask
+from gamrl_ray.models.networks.lstm import Lstm
 from gamrl_ray.results.records import Replicate
 from gamrl_ray.seeding import CPU, stream
+from gamrl_ray.tasks.motif.presets import PRESETS
 
 SEEDS, STRINGS = range(2), 48_000
 
@@ -19,7 +20,8 @@ def trained(task: MotifTask, *given: object) -> tuple[float, dict[str, float]]:
 
 
 def measure() -> None:
-    network, generator = white_noise("compact"), stream(0, "benchmark")
+    network = Lstm(2, 40, PRESETS["compact"].architecture, seed=0).make_white_noise(30, 30)
+    generator = stream(0, "benchmark")
     show(
         "strings a second", f"{STRINGS / seconds(lambda: network.sample(STRINGS, generator)):,.0f}"
     )

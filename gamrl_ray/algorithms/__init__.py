@@ -7,8 +7,11 @@ from gamrl_ray.algorithms.dpg_actor_critic import DpgActorCritic
 from gamrl_ray.algorithms.dpg_baseline import DpgBaseline
 from gamrl_ray.algorithms.dpg_off import DpgOff
 from gamrl_ray.algorithms.f_dpg import FDpg
+from gamrl_ray.algorithms.grpo import Grpo
 from gamrl_ray.algorithms.log_variance import LogVariance
 from gamrl_ray.algorithms.on_policy import DpgOn, Reinforce
+from gamrl_ray.algorithms.ppo import Ppo
+from gamrl_ray.algorithms.rloo import Rloo
 from gamrl_ray.algorithms.trajectory_balance import TrajectoryBalance
 from gamrl_ray.training.algorithm import Algorithm
 
@@ -27,4 +30,7 @@ ALGORITHMS: dict[str, Algorithm] = {
     "distill_cyclic": DistillCyclic(),
     "log_variance": LogVariance(),
     "contrastive_twist": ContrastiveTwist(lr=1e-2),
+    "ppo": Ppo(),
+    "grpo": Grpo(),
+    "rloo": Rloo(),
 }

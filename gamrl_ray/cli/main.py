@@ -22,6 +22,7 @@ COMMANDS = {
     "sample": ("sampling:sample", "print samples of a trained model"),
     "score": ("using:score", "print the log-probability of each sequence in a file"),
     "translate": ("using:translate", "translate a file with a model of the bleu task"),
+    "export": ("using:export", "write a fine-tuned language model for transformers or peft"),
     "check": ("using:check", "compare an algorithm or a network of yours with enumeration"),
     "inspect": ("using:inspect", "show what is read from a data file"),
     "upload": ("reporting:upload", "send W&B the runs that it lacks"),

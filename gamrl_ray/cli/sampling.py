@@ -5,6 +5,7 @@ import json
 from collections.abc import Sequence
 
 from gamrl_ray.cli.parsing import Parser
+from gamrl_ray.cli.rows import sample_rows
 from gamrl_ray.cli.using import add_run, load, print_lines
 from gamrl_ray.console import say
 from gamrl_ray.errors import UserError, require
@@ -27,6 +28,9 @@ def _arguments(parser: Parser, argv: Sequence[str]) -> argparse.Namespace:
     parser.add_argument("-n", type=int, default=10, metavar="N", help="how many (default: 10)")
     parser.add_argument("--seed", type=int, default=0, metavar="N", help="(default: 0)")
     parser.add_argument("--format", choices=["text", "jsonl"], default="text")
+    rows = parser.add_argument_group("for each row of a file, with a language model")
+    rows.add_argument("--prompts", metavar="FILE", help="N samples for each, in the file's order")
+    rows.add_argument("--prompt-template", metavar="TEXT", help="(default: training's)")
     closer = parser.add_argument_group("sampling the target in a way of your own")
     method = closer.add_mutually_exclusive_group()
     method.add_argument(
@@ -44,7 +48,7 @@ def _arguments(parser: Parser, argv: Sequence[str]) -> argparse.Namespace:
         "--canonical", metavar="MODULE:FUNCTION", help="compare by this form"
     )
     sample_filter.add_argument("--against", metavar="FILE", help="judge novelty by this file")
-    sample_filter.add_argument("--column", metavar="NAME", help="that file's column")
+    sample_filter.add_argument("--column", metavar="NAME", help="of that file, or of --prompts")
     return parser.parse_args(argv)
 
 
@@ -52,6 +56,10 @@ def sample(parser: Parser, argv: Sequence[str]) -> None:
     arguments = _arguments(parser, argv)
     run, n = load(arguments), arguments.n
     require(n >= 0, f"the number of samples must be at least 0, not {n}")
+    if arguments.prompts:
+        sample_rows(run, arguments)
+        return
+    require(arguments.prompt_template is None, "--prompt-template goes with --prompts")
     function = import_function(arguments.energy) if arguments.energy else None
     sample_filter, printed, wanted, seed = _filter_of(run, arguments), 0, n, arguments.seed
     sampler = _sampler(run, arguments, function)
@@ -78,7 +86,7 @@ def sample(parser: Parser, argv: Sequence[str]) -> None:
 
 
 def _filter_of(run: Run, arguments: argparse.Namespace) -> SampleFilter | None:
-    require(arguments.against or not arguments.column, "--column goes with --against")
+    require(arguments.against or not arguments.column, "--column goes with --against or --prompts")
     if not any(map(vars(arguments).get, ("unique", "novel", "report", "canonical", "against"))):
         return None
     canonical = import_function(arguments.canonical) if arguments.canonical else str

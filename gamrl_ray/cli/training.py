@@ -84,7 +84,11 @@ def train(parser: Parser, argv: Sequence[str]) -> int:
         nonlocal last_said
         if time.monotonic() > last_said + 2:
             last_said = time.monotonic()
-            say(f"update {point['step']}: {objective.label} {point[objective.metric] or 0:.5g}")
+            value = point.get(objective.metric)
+            say(
+                f"update {point['step']}"
+                + ("" if value is None else f": {objective.label} {value:.5g}")
+            )
 
     flags = ("out", "size", "algorithm", "seed", "device", "threads", "checkpoint_seconds")
     settings = {name: getattr(arguments, name) for name in flags} | given(arguments, *algorithms)

@@ -1,17 +1,24 @@
-"""gamrl score, translate, check and inspect."""
+"""gamrl score, translate, export, check and inspect."""
 
 import argparse
 from collections import Counter
 from collections.abc import Sequence
+from itertools import groupby
+from pathlib import Path
 from statistics import median
-from typing import get_args
+from typing import Any, get_args
 
 from gamrl_ray.cli.parsing import Parser, add_cell, add_options, cell_in, given
 from gamrl_ray.console import say
+from gamrl_ray.errors import require
+from gamrl_ray.runs.export import export as export_policy
 from gamrl_ray.runs.loading import load_run
 from gamrl_ray.runs.trained import ModelName, Run
+from gamrl_ray.sequences.batch import Prompt
+from gamrl_ray.sequences.prompts import prompt_of
 from gamrl_ray.sequences.readers import Source, read_generations, read_sequences, read_texts
 from gamrl_ray.sequences.vocabulary import Unit, tokenise
+from gamrl_ray.storage import Json
 from gamrl_ray.tasks.bleu.corpus import tidy
 from gamrl_ray.user_code.importing import import_function
 
@@ -54,11 +61,35 @@ def score(parser: Parser, argv: Sequence[str]) -> None:
     arguments = parser.parse_args(argv)
     run, energy = load(arguments), import_function(arguments.energy) if arguments.energy else None
     source = Source(**given(arguments, Source))
+    found: list[tuple[Any, Json | None]]
     if run.is_language_model:
-        sequences = read_generations(source)
+        found = read_generations(source)
     else:
-        sequences = list(read_sequences(source, keep_blank=True).texts)
-    print_lines([f"{value:.6f}" for value in run.score(sequences, arguments.model, energy)])
+        found = [(text, None) for text in read_sequences(source, keep_blank=True).texts]
+
+    def prompt_for(row: Json | None) -> Prompt | None:
+        """A sample that names its prompt is scored under it."""
+        if row is None or not isinstance(row.get("prompt"), str) or arguments.prompt is not None:
+            return None
+        own = row | {k.removeprefix("row_"): v for k, v in row.items() if k.startswith("row_")}
+        return prompt_of(own, row["prompt"], None, run.language_model.lm.fields)
+
+    for prompt, group in groupby(found, lambda each: prompt_for(each[1])):
+        own = run if prompt is None else run.given(prompt)
+        scores = own.score([sequence for sequence, _ in group], arguments.model, energy)
+        print_lines([f"{value:.6f}" for value in scores])
+
+
+def export(parser: Parser, argv: Sequence[str]) -> None:
+    add_run(parser)
+    parser.add_argument("out", metavar="OUT", type=Path, help="a new folder")
+    parser.add_argument("--merge", action="store_true", help="a whole model, and not an adapter")
+    arguments = parser.parse_args(argv)
+    run = load(arguments)
+    require(run.is_language_model, "only a run of the lm task can be exported")
+    require(arguments.model == "policy", "only the policy can be exported")
+    written = export_policy(run.language_model.lm, arguments.out, arguments.merge)
+    say(f"Wrote {written} to {arguments.out}")
 
 
 def translate(parser: Parser, argv: Sequence[str]) -> None:

@@ -18,10 +18,13 @@ from gamrl_ray.energy.moments import (
     solve_for,
 )
 from gamrl_ray.energy.target import Target, Term
+from gamrl_ray.energy.twisting import twisted_start
 from gamrl_ray.errors import require
 from gamrl_ray.features.feature import Feature, measure_all
 from gamrl_ray.inference.pool import draws_at_once, still_needed
-from gamrl_ray.models.sampler import Sampler
+from gamrl_ray.models.network import Network
+from gamrl_ray.models.sampler import Sampler, sample_scored
+from gamrl_ray.seeding import stream
 from gamrl_ray.sequences.batch import Batch
 
 Estimator = Literal["snis", "rejection"]
@@ -30,6 +33,8 @@ FEWEST_EXAMPLES = 5
 # A miss of less than this many of a feature's units is not worth more draws or a warning: for a
 # moment of the data, and for one that the user asked for, where it only allows for the ridge.
 NEGLIGIBLE, NEGLIGIBLE_IF_ASKED = 0.005, 3e-4
+# Requirements that fewer of the prior's samples meet are rare.
+RARE_SHARE = 0.01
 RIDGE_CHOICES = (RIDGE, 1e-3, 1e-2, 1e-1, 1.0, 10.0)
 
 
@@ -40,6 +45,8 @@ class Fit:
     draws: int
     # By feature.
     warnings: dict[str, str]
+    # What drew the samples.
+    proposal: Sampler
 
 
 @dataclass(frozen=True)
@@ -64,10 +71,17 @@ class GamFitter:
     def fit(self, prior: Sampler, generator: torch.Generator) -> Fit:
         gam = Target(prior, self.terms)
         counts, n = FeatureCounts.empty(len(self.targets)), min(self.target_ess, self.max_draws)
+        proposal = self._proposal(gam, generator)
         while n:
-            batch = prior.sample(min(n, draws_at_once(self.max_length)), generator)
-            values = gam.weighted_values(batch)[gam.allows(batch)]
-            counts, ess = counts.extended(values.cpu().numpy(), len(batch)), 0.0
+            batch, log_proposal = sample_scored(
+                proposal, min(n, draws_at_once(self.max_length)), generator
+            )
+            allowed, shares, ess = gam.allows(batch), None, 0.0
+            if proposal is not prior:
+                shares = (prior.log_prob(batch) - log_proposal)[allowed].exp().cpu().numpy()
+            counts = counts.extended(
+                gam.weighted_values(batch)[allowed].cpu().numpy(), len(batch), shares
+            )
             if len(counts.counts):
                 weights, fitted = self._solve_what_can_be(counts)
                 ess = (
@@ -88,8 +102,23 @@ class GamFitter:
                 counts, fitted, ridges, partial(solve_by_rejection, generator=rejecting)
             )
         return Fit(
-            gam.with_weights(weights.tolist()), counts.log_z(weights), counts.draws, warnings
+            gam.with_weights(weights.tolist()),
+            counts.log_z(weights),
+            counts.draws,
+            warnings,
+            proposal,
         )
+
+    def _proposal(self, gam: Target, generator: torch.Generator) -> Sampler:
+        """The prior, or where that seldom meets the requirements, its twist by their automata."""
+        required = [x for x in self.terms if x.weight is None and x.feature.automaton]
+        if not (required and isinstance(gam.prior, Network)):
+            return gam.prior
+        own = stream(generator.initial_seed(), "rarity", generator.device)
+        probe = gam.prior.sample(min(2000, draws_at_once(self.max_length)), own)
+        if Target(gam.prior, tuple(required)).allows(probe).double().mean() >= RARE_SHARE:
+            return gam.prior
+        return twisted_start(gam.prior, required, generator.initial_seed())[0]
 
     def _solve(
         self,
@@ -125,7 +154,7 @@ class GamFitter:
         commonest = np.bincount(level_of, shares).argmax()
         if levels[commonest] == self.targets[feature]:
             return math.inf
-        counted = np.minimum(counts.counts, shares * counts.ess(others))
+        counted = np.minimum(counts.samples, shares * counts.ess(others))
         return float(counted[level_of != commonest].sum())
 
     def _missed(self, counts: FeatureCounts, weights: np.ndarray) -> np.ndarray:

@@ -35,21 +35,31 @@ class FeatureCounts:
     draws: int = 1
     # Each row's context, in ascending order. Each context has a Z of its own.
     contexts: np.ndarray | None = None
+    # Where the counts are sums of importance weights, the sums of their squares.
+    squares: np.ndarray | None = None
 
     @classmethod
     def empty(cls, features: int) -> "FeatureCounts":
         return cls(np.empty((0, features)), np.empty(0, dtype=np.int64), 0)
 
-    def extended(self, values: np.ndarray, draws: int) -> "FeatureCounts":
+    def extended(
+        self, values: np.ndarray, draws: int, weights: np.ndarray | None = None
+    ) -> "FeatureCounts":
         """With these rows of φ, which are what hard requirements left of `draws` samples."""
-        rows = np.concatenate([self.values, values])
-        counts = np.concatenate([self.counts, np.ones(len(values), dtype=np.int64)])
+        own = np.ones(len(values), dtype=np.int64) if weights is None else weights
+        rows, counts = np.concatenate([self.values, values]), np.concatenate([self.counts, own])
+        squares = np.concatenate([self.counts if self.squares is None else self.squares, own**2])
         order = np.lexsort([np.zeros(len(rows)), *rows.T])
-        rows, counts = rows[order], counts[order]
-        is_first = np.ones(len(rows), dtype=bool)
+        rows, is_first = rows[order], np.ones(len(rows), dtype=bool)
         is_first[1:] = (rows[1:] != rows[:-1]).any(1)
         starts = np.flatnonzero(is_first)
-        return FeatureCounts(rows[starts], np.add.reduceat(counts, starts), self.draws + draws)
+        counts, squares = (np.add.reduceat(each[order], starts) for each in (counts, squares))
+        return FeatureCounts(rows[starts], counts, self.draws + draws, None, squares)
+
+    @property
+    def samples(self) -> np.ndarray:
+        """The effective number behind each row."""
+        return self.counts if self.squares is None else self.counts**2 / self.squares
 
     def log_masses(self, weights: np.ndarray) -> np.ndarray:
         return np.log(self.counts) + self.values @ weights
@@ -78,7 +88,7 @@ class FeatureCounts:
         return np.exp(log_masses - self._by_row(self._log_totals(log_masses))) / len(self.starts)
 
     def ess(self, weights: np.ndarray) -> float:
-        return float(1 / (self.shares(weights) ** 2 / self.counts).sum())
+        return float(1 / (self.shares(weights) ** 2 / self.samples).sum())
 
     def moments(self, weights: np.ndarray) -> np.ndarray:
         return self.shares(weights) @ self.values

@@ -50,6 +50,8 @@ class Target:
     path: EnergyPath | None = None
     # Estimates of log Z, as `[context]`. Dividing by them gives every context the same mass.
     log_z_by_context: Tensor | None = None
+    # A reward with the weight 1/β. It is part of the tilt, and has no moment to meet.
+    reward: Term | None = None
 
     @property
     def features(self) -> dict[str, Feature]:
@@ -77,9 +79,20 @@ class Target:
         """Whether each sequence meets every requirement."""
         return (measure_all([*self.requirements.values()], batch) != 0).all(1)
 
+    @property
+    def kl_coef(self) -> float:
+        """β. Without a reward, the whole tilt is one with β = 1."""
+        return 1 / self.reward.weight if self.reward and self.reward.weight else 1.0
+
+    def rewards(self, batch: Batch) -> Tensor:
+        assert self.reward is not None
+        return self.reward.feature.measure(batch).double()
+
     def log_tilt(self, batch: Batch) -> Tensor:
         values = self.weighted_values(batch)
         tilt = values @ values.new_tensor([*self.weights.values()])
+        if self.reward:
+            tilt = tilt + self.rewards(batch) / self.kl_coef
         if self.log_z_by_context is not None and batch.context:
             tilt = tilt - self.log_z_by_context[batch.context.index]
         return tilt.masked_fill(~self.allows(batch), -math.inf)
@@ -102,8 +115,10 @@ class Target:
         if self.energy is not None:
             return self.given_bound
         by_length = [0.0] * (max_length + 1)
-        for name, weight in self.weights.items():
-            if (span := self.features[name].span) is None:
+        for term in (*self.terms, *filter(None, [self.reward])):
+            if (weight := term.weight) is None:
+                continue
+            if (span := term.feature.span) is None:
                 return None
             for length in range(max_length + 1):
                 by_length[length] += max(weight * value for value in span(length))

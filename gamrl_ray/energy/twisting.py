@@ -34,7 +34,9 @@ MAX_TABLE = 5_000_000
 def twisted_start(prior: Network, terms: Sequence[Term], seed: int) -> tuple[Twisted, list[str]]:
     """The policy, and warnings of terms that it has no automaton for."""
     generator = stream(seed, "twist", prior.device)
-    found = CombinedAutomaton.of(terms, prior.sample(ROLLOUTS // 8, generator), prior)
+    found = CombinedAutomaton.of(
+        terms, prior.sample(ROLLOUTS // 8, generator), prior.symbols, prior.max_length
+    )
     chain = MarkovChain(prior, found.automaton) if found.covered else None
     table = chain.table if chain else TwistTable.blank(prior.symbols + 1, prior.max_length)
     has_memory = not terms or len(found.covered) < len(terms)
@@ -56,15 +58,20 @@ class CombinedAutomaton:
     warnings: list[str]
 
     @classmethod
-    def of(cls, terms: Sequence[Term], probe: Batch, prior: Model) -> "CombinedAutomaton":
-        """Requirements go first, since they gain most from one. `probe` has samples to check on."""
-        total, warnings = Automaton.of_length(prior.symbols, np.zeros_like), []
+    def of(
+        cls, terms: Sequence[Term], probe: Batch, symbols: int, length: int, bounded: bool = True
+    ) -> "CombinedAutomaton":
+        """Requirements go first, since they gain most from one. `probe` has samples to check on.
+
+        It is `bounded` where it has to fit a table by position, state and class.
+        """
+        total, warnings = Automaton.of_length(symbols, np.zeros_like), []
         covered: list[Term] = []
         for term in sorted(terms, key=lambda term: term.weight is not None):
             try:
                 if (automaton := term.automaton(probe)) is not None:
                     larger = total + automaton
-                    if larger.moves.size * prior.max_length > MAX_TABLE:
+                    if bounded and larger.moves.size * length > MAX_TABLE:
                         raise NoAutomaton(f"its table would have over {MAX_TABLE:,} entries")
                     total, covered = larger, [*covered, term]
             except NoAutomaton as reason:
@@ -77,21 +84,19 @@ class CombinedAutomaton:
 class MarkovChain:
     """Over positions and an automaton's states. Class 0 is the end, and the automaton's follow."""
 
-    def __init__(self, prior: Model, automaton: Automaton, ruled_out: float = NEVER) -> None:
-        """`ruled_out` is the table's increment for what a requirement forbids."""
-
+    def __init__(self, prior: Model, automaton: Automaton) -> None:
         def tensor(array: np.ndarray) -> Tensor:
             return torch.tensor(np.ascontiguousarray(array), device=prior.device)
 
-        self.prior, self.ruled_out = prior, ruled_out
+        self.prior = prior
         by_length = automaton.by_length(np.arange(prior.max_length + 1.0))
         self.gains = tensor(automaton.gains)
         # The tilt of ending, as `[position, state]`.
         self.ending = tensor(by_length[:, None] + automaton.finals)
-        moves = tensor(np.column_stack([np.arange(len(automaton.moves)), automaton.moves]))
+        moves = tensor(np.column_stack([np.arange(len(automaton.moves)), automaton.moves])).long()
         # The prior's probabilities, summed over visits, as `[position, state, class]`.
         self.sums = self.gains.new_zeros(prior.max_length + 1, *moves.shape)
-        classes = pad(tensor(automaton.classes)[prior.class_members()] + 1, (1, 0))
+        classes = pad(tensor(automaton.classes) + 1, (1, 0))
         self.table = TwistTable(classes, moves, self.sums.float())
 
     def observe(self, batch: Batch) -> None:
@@ -124,8 +129,7 @@ class MarkovChain:
             ahead = torch.cat([self.ending[position, :, None], self.gains + value[onward]], 1)
             value = (log_chances[position] + ahead).logsumexp(1)
             increments[position] = ahead - value[:, None]
-        increments = increments.float().nan_to_num(NEVER, neginf=NEVER)
-        self.table.increments.data = increments.clamp(min=self.ruled_out)
+        self.table.increments.data = increments.float().nan_to_num(NEVER, neginf=NEVER)
 
 
 def _normalised(values: Tensor) -> Tensor:

@@ -3,8 +3,9 @@
 import hashlib
 import math
 from dataclasses import dataclass, replace
-from statistics import fmean, variance
+from statistics import fmean
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -23,6 +24,7 @@ from gamrl_ray.evaluation.misses import (
     misses_over_contexts,
     policy_misses,
 )
+from gamrl_ray.evaluation.rewards import reward_figures
 from gamrl_ray.inference.pool import Pool
 from gamrl_ray.inference.reference import KEEP_ALL, Reference
 from gamrl_ray.models.model import Model
@@ -53,6 +55,8 @@ class Assessment:
     metrics: Point
     warnings: list[str]
     contexts: list[InContext]
+    # The same, on contexts that training never saw.
+    unseen: "Assessment | None" = None
 
     @property
     def own(self) -> Batch:
@@ -73,8 +77,9 @@ def assess_policy(evaluation: Evaluation, policy: Model, generator: torch.Genera
     if evaluation.population > 1:
         metrics |= {"prompts": evaluation.population, "prompts_assessed": len(contexts)}
         metrics["kl_worst"] = max(each.metrics["kl"] for each in contexts)
-    if evaluation.unseen:
-        for name, value in assess_policy(evaluation.unseen, policy, generator).metrics.items():
+    unseen = assess_policy(evaluation.unseen, policy, generator) if evaluation.unseen else None
+    if unseen:
+        for name, value in unseen.metrics.items():
             metrics[_suffixed(name, "unseen")] = value
     rows = [key for each in contexts for key in _as_keys(each.own.batch)]
     metrics["distinct"] = len(set(rows)) / len(rows)
@@ -83,7 +88,7 @@ def assess_policy(evaluation: Evaluation, policy: Model, generator: torch.Genera
         metrics["copied"] = sum(row in seen for row in rows) / len(rows)
     if evaluation.test is not None:
         metrics["ce_policy"] = cross_entropy(policy.log_prob(evaluation.test), evaluation.test)
-    return Assessment(metrics, _warnings(evaluation, contexts, metrics), contexts)
+    return Assessment(metrics, _warnings(evaluation, contexts, metrics), contexts, unseen)
 
 
 def _in_context(
@@ -113,6 +118,9 @@ def _in_context(
         metrics["kl_prior"] = max(pool.kl(target.prior.log_prob(pool.batch)), 0.0)
         metrics |= {"kl_from_prior": max(gaps.mean, 0.0), "kl_from_prior_error": gaps.error}
         metrics |= moments_with_errors("ebm", observe(evaluation.features, cover))
+    if target.reward:
+        is_plain = type(reference.proposal) is type(target.prior) and not target.requirements
+        metrics |= reward_figures(target, own, cover, reference.pool if is_plain else None)
     text, trusted_ess = own.batch[:1].context_texts()[0], min(cover.ess, reference.pool.ess)
     return InContext(text, metrics, own, cover, log_policy, trusted_ess)
 
@@ -129,7 +137,10 @@ def mean_over_contexts(figures: list[Point], population: int) -> Point:
     for name in means if count > 1 else ():
         if (error := _suffixed(name, "error")) in means:
             within = fmean(each[error] ** 2 for each in figures)
-            between, share = variance(each[name] for each in figures), count / population
+            between, share = (
+                float(np.var([each[name] for each in figures], ddof=1)),
+                count / population,
+            )
             means[error] = math.sqrt(((1 - share) * between + share * within) / count)
     return means
 

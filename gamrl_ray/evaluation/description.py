@@ -23,6 +23,8 @@ class GamDescription(TypedDict):
     # The moments that the user asked for.
     targets: NotRequired[dict[str, float]]
     unfitted: NotRequired[list[str]]
+    # The content of each word list and schema, by the path in its spec.
+    files: NotRequired[dict[str, str]]
 
 
 class ProcessDescription(TypedDict):

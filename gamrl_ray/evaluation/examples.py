@@ -4,9 +4,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from gamrl_ray.evaluation.assessment import InContext
-from gamrl_ray.results.records import Point, example_table
+from gamrl_ray.results.records import CONTINUATIONS, Point, example_table
+from gamrl_ray.sequences.vocabulary import Codec
 from gamrl_ray.storage import Json
 
+SHOWN = 6
 SOURCES = {"data": "data", "prior": "r", "ebm": "energy", "policy": "π"}
 
 
@@ -16,6 +18,13 @@ def contexts_table(contexts: list[InContext], specs: list[str]) -> Json:
     rows = [[each.text, *(each.metrics[name] for name in names)] for each in worst_first]
     columns = ["prompt", "KL(p‖π)", "log Z", "ESS", *specs]
     return example_table("The assessed prompts, the worst first", columns, rows)
+
+
+def continuations_table(contexts: list[InContext], codec: Codec) -> Json:
+    """The first few prompts, which are the same for every algorithm."""
+    each = max(SHOWN // len(contexts), 1)
+    rows = [[x.text, text] for x in contexts[:SHOWN] for text in codec.decode(x.own.batch[:each])]
+    return example_table(CONTINUATIONS, ["prompt", "sample"], rows)
 
 
 def moments_table(

@@ -10,6 +10,7 @@ from gamrl_ray.evaluation.misses import Goals, Observed
 from gamrl_ray.features.feature import Feature, measure_all
 from gamrl_ray.inference.pool import LogEnergy, Pool
 from gamrl_ray.inference.reference import Reference
+from gamrl_ray.models.model import Model
 from gamrl_ray.models.sampler import Sampler, cross_entropy
 from gamrl_ray.results.records import Point
 from gamrl_ray.sequences.batch import Batch
@@ -44,6 +45,8 @@ class Evaluation:
     population: int = 1
     # The same, on contexts that training never saw.
     unseen: "Evaluation | None" = None
+    # What samples of the target are drawn from and then corrected, if it is not the policy.
+    proposal: Model | None = None
 
     @property
     def reference(self) -> Reference:

@@ -17,8 +17,10 @@ from gamrl_ray.features.feature import Feature
 from gamrl_ray.inference.pool import LogEnergy
 from gamrl_ray.inference.reference import Reference
 from gamrl_ray.models.model import Model
+from gamrl_ray.models.network import Network
 from gamrl_ray.models.networks import restore_network
 from gamrl_ray.models.sampler import EvenMixture, Sampler
+from gamrl_ray.models.twists.stored import restore_dense_twist
 from gamrl_ray.sequences.batch import Batch
 from gamrl_ray.storage import Bundle
 
@@ -84,6 +86,9 @@ def restore_reference(
     else:
         name = "start" if "start" in bundle.info else "prior"
         proposal = start or restore_network(bundle, name, device)
+    if "guide" in bundle.info:
+        assert isinstance(proposal, Network)
+        proposal = restore_dense_twist(bundle, proposal, "guide")
     if "pilot" in bundle.info:
         proposal = EvenMixture(proposal, restore_network(bundle, "pilot", device))
     if "explorer" in bundle.info:

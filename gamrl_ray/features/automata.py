@@ -2,13 +2,16 @@
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import TypeVar
 
 import numpy as np
 
 from gamrl_ray.features.patterns import Pattern
 
-MAX_STATES, MAX_MOVES = 4000, 10_000_000
+MAX_STATES, MAX_MOVES = 4000, 50_000_000
+# On the way to a minimal automaton, and for one over bytes, whose states are cheap.
+MAX_EXPLORED = 40_000
 State = TypeVar("State", bound=Hashable)
 
 
@@ -33,6 +36,10 @@ class Automaton:
         still = np.zeros((1, 1), dtype=np.int64)
         return cls(np.zeros(symbols, dtype=np.int64), still, 0.0 * still, np.zeros(1), value)
 
+    @cached_property
+    def has_gains(self) -> bool:
+        return bool(self.gains.any())
+
     def values(self, tokens: np.ndarray) -> np.ndarray:
         """Of `tokens[sequence, position]`, padded with -1."""
         states = np.zeros(len(tokens), dtype=np.int64)
@@ -46,7 +53,7 @@ class Automaton:
     def scaled(self, factor: float, shift: float = 0.0) -> "Automaton":
         return replace(
             self,
-            gains=factor * self.gains,
+            gains=factor * self.gains if self.has_gains else self.gains,
             finals=factor * self.finals + shift,
             by_length=lambda lengths: factor * self.by_length(lengths),
         )
@@ -67,7 +74,7 @@ class Automaton:
         """-inf where the value is 0, and 0 elsewhere. It is a length, a count or a flag."""
         if self.by_length(np.ones(1)).any():
             return replace(self, by_length=lambda lengths: _ruling_out(self.by_length(lengths)))
-        if not self.gains.any():
+        if not self.has_gains:
             return replace(self, finals=_ruling_out(self.finals))
         counted = len(self.moves)
         moves = np.vstack([self.moves, np.full_like(self.moves[0], counted)])
@@ -76,36 +83,87 @@ class Automaton:
         return Automaton(self.classes, moves, 0.0 * moves, finals)
 
     def __add__(self, other: "Automaton") -> "Automaton":
-        """On the pairs of states that can be reached."""
-        pairs, classes = _distinct_rows(np.stack([self.classes, other.classes], 1))
-        own, others, size = pairs[:, 0], pairs[:, 1], len(other.moves)
+        """On the pairs of states that can be reached, merged where no sequence tells them apart."""
+        own_lengths, other_lengths = self.by_length, other.by_length
 
-        def successors(state: int) -> list[int]:
-            first, second = self.moves[state // size, own], other.moves[state % size, others]
-            return list((size * first + second).tolist())
+        def by_length(lengths: np.ndarray) -> np.ndarray:
+            return np.asarray(own_lengths(lengths) + other_lengths(lengths))
 
-        states, moves = explore(0, successors)
-        first, second = np.divmod(states, size)
-        return Automaton(
-            classes,
-            moves,
-            self.gains[first][:, own] + other.gains[second][:, others],
-            self.finals[first] + other.finals[second],
-            lambda lengths: self.by_length(lengths) + other.by_length(lengths),
+        for still, moving in ((self, other), (other, self)):
+            if len(still.moves) == 1 and not still.has_gains:
+                return replace(moving, finals=moving.finals + still.finals, by_length=by_length)
+        width = other.moves.shape[1]
+        pairs, classes = np.unique(self.classes * width + other.classes, return_inverse=True)
+        own, others = np.divmod(pairs, width)
+        first, second, moves = _reachable_pairs(self.moves[:, own], other.moves[:, others])
+        gains = no_gains(moves)
+        if self.has_gains or other.has_gains:
+            gains = self.gains[first][:, own] + other.gains[second][:, others]
+        finals = self.finals[first] + other.finals[second]
+        return Automaton(classes, moves, gains, finals, by_length).minimised()
+
+    def minimised(self) -> "Automaton":
+        outputs = np.column_stack([self.finals, *[self.gains] * self.has_gains])
+        moves, kept = minimal(self.moves, distinct_rows(outputs)[1])
+        gains = self.gains[kept] if self.has_gains else no_gains(moves)
+        # Classes that only the merged states told apart become one as well.
+        columns, classes = distinct_rows(np.vstack([moves, *[gains] * self.has_gains]).T)
+        moves, gains = (
+            moves[:, columns],
+            gains[:, columns] if self.has_gains else no_gains(moves[:, columns]),
         )
+        return Automaton(classes[self.classes], moves, gains, self.finals[kept], self.by_length)
+
+    def steps_to_accept(self) -> np.ndarray:
+        """For each state, the fewest tokens after which a sequence may end, or inf."""
+        steps = np.where(self.finals > -np.inf, 0.0, np.inf)
+        edges = np.zeros((len(steps), len(steps)), dtype=bool)
+        np.put_along_axis(edges, self.moves, True, 1)
+        reached, count = steps == 0, 0
+        while (reached := edges[:, reached].any(1) & np.isinf(steps)).any():
+            steps[reached] = count = count + 1
+        return steps
+
+
+def no_gains(moves: np.ndarray) -> np.ndarray:
+    """Zeros that take no memory."""
+    return np.broadcast_to(0.0, moves.shape)
+
+
+def _reachable_pairs(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, ...]:
+    """From two tables of moves on the same classes: each pair's two states, and its moves."""
+    too_many = NoAutomaton(f"it would take over {MAX_EXPLORED:,} states, or {MAX_MOVES:,} moves")
+    if len(first) * len(second) > MAX_MOVES:
+        raise too_many
+    numbers = np.full(len(first) * len(second), -1, dtype=np.int32)
+    fresh, pairs, moves, count = np.zeros(1, dtype=np.int64), [], [], 0
+    while len(fresh):
+        numbers[fresh], count = count + np.arange(len(fresh)), count + len(fresh)
+        if count > MAX_EXPLORED or count * first.shape[1] > MAX_MOVES:
+            raise too_many
+        following = (
+            first[fresh // len(second)].astype(np.int32) * len(second) + second[fresh % len(second)]
+        )
+        pairs.append(fresh)
+        moves.append(following)
+        fresh = np.unique(following[numbers[following] < 0])
+    return *np.divmod(np.concatenate(pairs), len(second)), numbers[np.concatenate(moves)]
 
 
 def _ruling_out(values: np.ndarray) -> np.ndarray:
     return np.where(values != 0, 0.0, -np.inf)
 
 
-def _distinct_rows(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    distinct, index = np.unique(rows, axis=0, return_inverse=True)
-    return distinct, index.ravel()
+def distinct_rows(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Where each distinct row first stands, and each row's number among those."""
+    numbers: dict[bytes, int] = {}
+    found = (numbers.setdefault(x.tobytes(), len(numbers)) for x in np.ascontiguousarray(rows))
+    index = np.fromiter(found, np.int64, len(rows))
+    return np.unique(index, return_index=True)[1], index
 
 
 def explore(
-    start: State, successors: Callable[[State], Iterable[State]]
+    start: State, successors: Callable[[State], Iterable[State]], most: int = MAX_STATES
 ) -> tuple[list[State], np.ndarray]:
     """The states that can be reached, and the moves between them by number."""
     states, numbers, moves = [start], {start: 0}, []
@@ -114,25 +172,30 @@ def explore(
         for each in dict.fromkeys(following):
             if numbers.setdefault(each, len(states)) == len(states):
                 states.append(each)
-        if len(states) > MAX_STATES:
-            raise NoAutomaton(f"it would take over {MAX_STATES:,} states")
+        if len(states) > most:
+            raise NoAutomaton(f"it would take over {most:,} states")
         moves.append([numbers[each] for each in following])
     return states, np.array(moves)
 
 
-def minimal(moves: np.ndarray, accepts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """With the states merged that no text tells apart (Moore). State 0 stays the start."""
-    groups, count = accepts.astype(np.int64), 0
-    while count != (count := len(np.unique(groups))):
-        groups = _distinct_rows(np.column_stack([groups, groups[moves]]))[1]
-    kept = np.sort(np.unique(groups, return_index=True)[1])
-    return np.argsort(groups[kept])[groups[moves[kept]]], accepts[kept]
+def minimal(moves: np.ndarray, outputs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """With the states merged that no text tells apart (Moore), and the states that are kept.
+
+    State 0 stays the start.
+    """
+    groups, count = outputs.astype(np.int32), 0
+    while True:
+        kept, index = distinct_rows(np.column_stack([groups, groups[moves]]))
+        groups = index.astype(np.int32)
+        if count == (count := len(kept)):
+            return groups[moves[kept]], kept
 
 
 def from_moves(moves: np.ndarray, accepts: Sequence[bool] | np.ndarray) -> Automaton:
     """A flag, from `moves[state, token]`."""
-    columns, classes = _distinct_rows(moves.T)
-    return Automaton(classes, columns.T, 0.0 * columns.T, np.array(accepts, dtype=float))
+    columns, classes = distinct_rows(moves.T)
+    own = moves[:, columns].astype(np.int64)
+    return Automaton(classes, own, no_gains(own), np.array(accepts, dtype=float))
 
 
 def matching(patterns: Sequence[Pattern], symbols: int, question: str) -> Automaton:

@@ -1,9 +1,10 @@
 """Calls of a slow feature, such as the user's own function: checked and remembered."""
 
+import functools
 import inspect
 import math
 import reprlib
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -14,6 +15,8 @@ from gamrl_ray import progress
 from gamrl_ray.errors import UserError, require
 
 KEPT_VALUES, TEXTS_A_CALL = 500_000, 256
+# Characters of a text, in a message.
+SHOWN = 200
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
@@ -25,6 +28,8 @@ def batched(function: Function) -> Function:
 
 # The values that were used least recently go first.
 _known: ContextVar[OrderedDict[bytes, float] | None] = ContextVar("known", default=None)
+# How many texts each function has been given in this process.
+CALLS = Counter[str]()
 
 
 @contextmanager
@@ -36,6 +41,28 @@ def remembering_calls() -> Iterator[None]:
         yield
     finally:
         _known.reset(token)
+
+
+def naming_failures(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    """The same function, but an exception in it stops the run with the text that caused it."""
+    takes_batches = getattr(function, "takes_batches", False)
+
+    @functools.wraps(function)
+    def guarded(*given: Any) -> Any:
+        try:
+            return function(*given)
+        except UserError:
+            raise
+        except Exception as error:
+            if takes_batches and len(given[0]) > 1:
+                for call in zip(*given, strict=True):
+                    guarded(*([each] for each in call))
+            texts = given[0] if takes_batches else [given[0]]
+            cause = f"{type(error).__name__}: {' '.join(str(error).split())[:200]}"
+            others = f" and {len(texts) - 1} other texts" * (len(texts) > 1)
+            raise UserError(f"{name} raised {cause}, for {texts[0][:SHOWN]!r}{others}") from error
+
+    return guarded
 
 
 def _takes_context(function: Callable[..., Any]) -> bool:
@@ -61,6 +88,7 @@ def values_of(
         own_keys, part = zip(*missing[start : start + size], strict=True)
         columns = [list(column) for column in zip(*part, strict=True)]
         given = function(*columns) if size > 1 else [function(*part[0])]
+        CALLS[name] += len(part)
         require(
             hasattr(given, "__len__") and len(given) == len(part),
             f"{name} takes batches, so it must give one number for each of its {len(part)} texts",
@@ -78,4 +106,4 @@ def _checked(name: str, number: Any, text: str) -> float:
         if math.isfinite(number):
             return float(number)
     shown = " ".join(reprlib.repr(number).split())
-    raise UserError(f"{name} gave {shown} for {text[:60]!r}; a feature gives one finite number")
+    raise UserError(f"{name} gave {shown} for {text[:SHOWN]!r}; a feature gives one finite number")

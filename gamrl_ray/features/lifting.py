@@ -2,18 +2,20 @@
 
 import functools
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from gamrl_ray.features.automata import (
+    MAX_EXPLORED,
     MAX_MOVES,
     Automaton,
     NoAutomaton,
+    distinct_rows,
     explore,
     from_moves,
-    minimal,
+    no_gains,
 )
 from gamrl_ray.features.regex_automaton import CharacterAutomaton
 
@@ -21,6 +23,7 @@ from gamrl_ray.features.regex_automaton import CharacterAutomaton
 WORD_CHARACTERS = "0-9A-Za-z_\u00c0-\u07ff"
 _ASCII = {*b"_", *filter(lambda byte: chr(byte).isalnum(), range(128))}
 _FIRST_BYTES, _SECOND_BYTES = range(0xC3, 0xE0), range(0x80, 0xC0)
+_BYTES = [bytes([each]) for each in range(256)]
 
 
 # In place of a class, for what UTF-8 does not allow.
@@ -28,32 +31,46 @@ INVALID = -1
 
 
 class _Place(NamedTuple):
-    # A bit for each prefix of the word that ends here.
-    matched: int = 0
+    # The prefixes of words that end here.
+    matched: frozenset[bytes] = frozenset()
     follows_word: bool = False
     # After a letter's first byte. If no second one comes, it was no letter.
     in_letter: bool = False
-    # The word stands just before that byte.
+    # A word stands just before that byte.
     is_waiting: bool = False
 
 
-def whole_word(word: str) -> Automaton:
-    pattern = word.encode()
-    fits = [sum(1 << n for n, own in enumerate(pattern) if own == byte) for byte in range(256)]
-    whole, found = 1 << len(pattern) - 1, _Place(-1)
+def whole_words(words: Iterable[str]) -> Automaton:
+    """Whether a text has any of them."""
+    patterns = {word.encode() for word in words}
+    prefixes = {each[:end] for each in patterns for end in range(1, len(each) + 1)}
+    if len(prefixes) > MAX_EXPLORED:
+        raise NoAutomaton(f"its words have over {MAX_EXPLORED:,} distinct beginnings")
+    found, used = _Place(is_waiting=True), set().union(*patterns)
 
     def after(place: _Place, byte: int) -> _Place:
         is_word = byte in _ASCII or (place.in_letter and byte in _SECOND_BYTES)
-        is_whole, opens = bool(place.matched & whole), byte in _FIRST_BYTES
+        is_whole, opens = not patterns.isdisjoint(place.matched), byte in _FIRST_BYTES
         if place == found or (is_whole and not (is_word or opens)):
             return found
         if place.is_waiting and byte not in _SECOND_BYTES:
             return found
-        matched = (place.matched << 1 | (not place.follows_word)) & fits[byte]
+        begun = place.matched if place.follows_word else (*place.matched, b"")
+        matched = frozenset(prefixes.intersection([each + _BYTES[byte] for each in begun]))
         return _Place(matched, is_word, opens, is_whole and opens)
 
-    places, moves = explore(_Place(), lambda place: (after(place, byte) for byte in range(256)))
-    return from_moves(moves, [bool(x.matched & whole) or x.is_waiting for x in places])
+    # Bytes that no word has differ only in their kind, so one of each kind is explored.
+    kinds = [
+        [x if x in used else -1, x in _ASCII, x in _FIRST_BYTES, x in _SECOND_BYTES]
+        for x in range(256)
+    ]
+    examples, classes = distinct_rows(np.array(kinds))
+    tried = examples.tolist()
+    places, moves = explore(
+        _Place(), lambda place: (after(place, x) for x in tried), 2 * MAX_EXPLORED
+    )
+    accepts = np.array([x.is_waiting or not patterns.isdisjoint(x.matched) for x in places])
+    return Automaton(classes, moves, no_gains(moves), accepts.astype(float)).minimised()
 
 
 def over_utf8(automaton: CharacterAutomaton) -> Automaton:
@@ -80,9 +97,11 @@ def over_utf8(automaton: CharacterAutomaton) -> Automaton:
             return state, part
         return moves[state][broken if part == INVALID else part], b""
 
-    places, table = explore((0, b""), lambda place: (after(*place, x) for x in range(256)))
+    places, table = explore(
+        (0, b""), lambda place: (after(*place, x) for x in range(256)), MAX_EXPLORED
+    )
     ends = [moves[state][broken] if block else state for state, block in places]
-    return from_moves(*minimal(table, automaton.accepts[ends]))
+    return from_moves(table, automaton.accepts[ends]).minimised()
 
 
 def _split(classes: np.ndarray, count: int) -> list[bytes | int]:
@@ -92,19 +111,44 @@ def _split(classes: np.ndarray, count: int) -> list[bytes | int]:
 
 
 def lifted(automaton: Automaton, pieces: Sequence[bytes]) -> Automaton:
-    states = len(automaton.moves)
-    if states * len(pieces) > MAX_MOVES:
-        raise NoAutomaton(f"its {states:,} states are too many for this vocabulary")
-    lengths = np.array([len(piece) for piece in pieces])
+    """A token's effect is its next state from each state. Tokens that have the same are a class.
+
+    Effects are built a byte at a time, once for all the tokens whose beginnings have the same.
+    """
+    (states, width), lengths = automaton.moves.shape, np.fromiter(map(len, pieces), np.int64)
     starts = lengths.cumsum() - lengths
     text = automaton.classes[np.frombuffer(b"".join(pieces), np.uint8)]
-    moves = np.tile(np.arange(states), (len(pieces), 1))
-    gains = np.zeros(moves.shape)
+    by_class = np.ascontiguousarray(automaton.moves.T, np.min_scalar_type(-states))
+    # Each effect's next states and, if there are any, its gains.
+    effects = [np.arange(states, dtype=by_class.dtype)]
+    gained = [np.zeros(states * automaton.has_gains)]
+    numbers = {effects[0].tobytes() + gained[0].tobytes(): 0}
+
+    def extended(number: int, byte_class: int) -> int:
+        effect, gain = by_class[byte_class].take(effects[number]), gained[number]
+        if automaton.has_gains:
+            gain = gain + automaton.gains[effects[number], byte_class]
+        if (own := numbers.setdefault(effect.tobytes() + gain.tobytes(), len(effects))) == len(
+            effects
+        ):
+            effects.append(effect)
+            gained.append(gain)
+        if len(effects) * states > 4 * MAX_MOVES:
+            raise NoAutomaton(f"its {states:,} states are too many for this vocabulary")
+        return own
+
+    of_token, tokens = np.zeros(len(pieces), dtype=np.int64), np.arange(len(pieces))
     for place in range(lengths.max()):
-        (tokens,) = np.nonzero(lengths > place)
-        move = moves[tokens], text[starts[tokens] + place, None]
-        gains[tokens] += automaton.gains[move]
-        moves[tokens] = automaton.moves[move]
-    rows, classes = np.unique(np.hstack([moves, gains]), axis=0, return_inverse=True)
-    moves, gains = rows[:, :states].T.astype(np.int64), rows[:, states:].T
-    return Automaton(classes.ravel(), moves, gains, automaton.finals)
+        tokens = tokens[lengths[tokens] > place]
+        steps, index = np.unique(
+            of_token[tokens] * width + text[starts[tokens] + place], return_inverse=True
+        )
+        of_token[tokens] = np.array([extended(*divmod(step, width)) for step in steps.tolist()])[
+            index
+        ]
+    used, classes = np.unique(of_token, return_inverse=True)
+    if len(used) * states > MAX_MOVES:
+        raise NoAutomaton(f"its {states:,} states are too many for this vocabulary")
+    moves = np.stack([effects[each] for each in used], 1).astype(np.int32)
+    gains = np.stack([gained[each] for each in used], 1) if automaton.has_gains else no_gains(moves)
+    return Automaton(classes, moves, gains, automaton.finals)

@@ -179,7 +179,8 @@ def compiled(pattern: str) -> CharacterAutomaton:
     inside = np.stack([np.searchsorted(spans, edges, "right") % 2 == 1 for spans in nfa.sets], 1)
     members, classes = np.unique(inside, axis=0, return_inverse=True)
     moves, accepts = _determinised(nfa, start, members.tolist(), trait_sets)
-    return CharacterAutomaton(edges, classes.ravel(), *minimal(moves, accepts))
+    moves, kept = minimal(moves, accepts)
+    return CharacterAutomaton(edges, classes.ravel(), moves.astype(np.int64), accepts[kept])
 
 
 def _determinised(

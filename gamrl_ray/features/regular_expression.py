@@ -46,6 +46,14 @@ class RegularExpression:
             raise NoAutomaton(found)
         return found
 
+    def all_in(self, text: str) -> list[str]:
+        try:
+            return [each[0] for each in self._compiled.finditer(text, timeout=SPARE_SECONDS)]
+        except TimeoutError:
+            raise UserError(
+                f"{self.pattern} backtracks too much: avoid a repeat inside a repeat"
+            ) from None
+
     def found_in(self, texts: Sequence[str]) -> list[bool]:
         with suppress(NoAutomaton):
             return self.automaton().found_in(texts)

@@ -59,7 +59,7 @@ class Smc:
 
     @property
     def runs_at_once(self) -> int:
-        rows = batching_for(self.policy.device).sequences(self.policy.floats_a_state)
+        rows = self.policy.sequences_at_once(batching_for(self.policy.device))
         return max(1, rows // self.particles)
 
     def sample(self, n: int, generator: torch.Generator) -> tuple[Batch, Tensor]:
@@ -99,6 +99,7 @@ class Smc:
         running = torch.ones_like(previous, dtype=torch.bool)
         # A particle's log-weight is the log of its present target, less `log_proposal`.
         log_proposal, fixed, learned = torch.zeros(3, n, dtype=torch.float64, device=policy.device)
+        fixed = log_proposal = log_proposal + policy.draw_start(state, generator)
         for step in range(policy.max_length):
             log_probs, _ = stepper.step(state, previous)
             chosen = categorical(log_probs, generator)

@@ -60,6 +60,11 @@ class Scores:
         return pick(self.next_tokens, self.targets) * self.counted
 
     @cached_property
+    def features(self) -> Tensor:
+        """What the policy knows of each prefix, as `[step, sequence, unit]`, with no gradient."""
+        return self.policy.trace(self.batch).features
+
+    @cached_property
     def sequences(self) -> Tensor:
         """log π(x)."""
         return self.in_parts(lambda scores, _: scores.tokens.sum(0))
@@ -150,13 +155,13 @@ class Model(nn.Module, ABC):
     def class_of(self, ids: Tensor) -> Tensor:
         return ids
 
-    def class_members(self) -> Tensor:
-        """A token of each class but the end."""
-        return torch.arange(self.symbols, device=self.device)
-
     def class_ids(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
         """As `Batch.teacher_forcing`, but by class."""
         return batch.teacher_forcing()
+
+    def draw_start(self, state: Any, generator: torch.Generator | None) -> Tensor | float:
+        """A mixture chooses each sequence's component here, and gives its log-probability."""
+        return 0.0
 
     def draw_within(
         self, state: Any, classes: Tensor, generator: torch.Generator | None
@@ -255,14 +260,29 @@ class Model(nn.Module, ABC):
         self, n: int, generator: torch.Generator, batching: Batching
     ) -> Iterator[tuple[Batch, Tensor]]:
         assert self.contexts is not None
-        count, size = len(self.contexts.inputs), batching.sequences(self.floats_a_state)
+        count = len(self.contexts.inputs)
         offset = torch.randint(count, (1,), generator=generator, device=self.device)
-        index, drawn = (torch.arange(n, device=self.device) + offset) % count, 0
-        yield Batch(index.new_empty(0, 0).int(), self.contexts[:0]), index[:0].double()
-        for part in index.tensor_split(math.ceil(n / size)) if n else ():
-            yield self.generate(replace(self.contexts, index=part), generator)
-            if (drawn := drawn + len(part)) < n:
+        # In order, so that the sequences that are drawn together share their few contexts.
+        index = ((torch.arange(n, device=self.device) + offset) % count).sort().values
+        yield self.sample_given(replace(self.contexts, index=index), generator, batching)
+
+    def sequences_at_once(self, batching: Batching) -> int:
+        return batching.sequences(self.floats_a_state)
+
+    def sample_given(
+        self, context: Context, generator: torch.Generator, batching: Batching | None = None
+    ) -> tuple[Batch, Tensor]:
+        """As `generate`, in bounded chunks."""
+        n, size = len(context.index), self.sequences_at_once(batching or batching_for(self.device))
+        parts = [
+            (Batch(context.index.new_empty(0, 0).int(), context[:0]), context.index[:0].double())
+        ]
+        for index in context.index.tensor_split(math.ceil(n / size)) if n else ():
+            parts.append(self.generate(replace(context, index=index), generator))
+            if (drawn := sum(len(scores) for _, scores in parts)) < n:
                 progress.note(f"drew {drawn:,} of {n:,} samples")
+        batches, scores = zip(*parts, strict=True)
+        return Batch.concat(batches), torch.cat(scores)
 
     @torch.no_grad()
     def generate(self, context: Context, generator: torch.Generator | None) -> tuple[Batch, Tensor]:
@@ -274,6 +294,7 @@ class Model(nn.Module, ABC):
         )
         ids = running.new_full((int(caps.max()), len(caps)), END)
         total, previous = torch.zeros_like(caps, dtype=torch.float64), ids[0].clone()
+        total += self.draw_start(state, generator)
         for step in range(len(ids)):
             log_probs, _ = stepper.step(state, previous)
             chosen = categorical(log_probs, generator) if generator else log_probs.T.argmax(1)

@@ -35,7 +35,11 @@ class TranslationScores(Scores):
         self.summaries, state = encoded.cell, policy.select(encoded, batch.context.index)
         if sampled:
             steps = torch.arange(len(self.counted), device=policy.device)
-            self.counted = self.counted & (steps[:, None] < policy.length_caps(batch.context))
+            self._ids = (
+                self.inputs,
+                self.targets,
+                self.counted & (steps[:, None] < policy.length_caps(batch.context)),
+            )
         first = state.cell.tanh()[None], state.cell[None].contiguous()
         queries, _ = policy.decoder(policy.embed(self.inputs.T), first)
         # Steps that count, alone, since the output layer is most of the work.

@@ -21,7 +21,7 @@ from gamrl_ray.report.table import Table, in_words
 from gamrl_ray.results.cells import Cell
 from gamrl_ray.results.layout import Objective, Quantity
 from gamrl_ray.results.ranking import Ranking
-from gamrl_ray.results.records import Record
+from gamrl_ray.results.records import FRONTIER, Record
 from gamrl_ray.storage import Json
 
 COLOURS = str.split(
@@ -140,6 +140,17 @@ class _Painter:
             dots = f" Dots are {events.label}." if events else ""
             aim = _aim(self.layout.own_objective)
             caption = f"The winners' {aim} during training. {BANDS}{dots}"
+            if trade_off := self.layout.trade_off:
+                explained = (
+                    "Each point is an evaluation run. The line is the optimum at each β, by "
+                    "importance sampling from the run whose samples give it the largest ESS."
+                )
+                yield (
+                    "reward_against_kl",
+                    "Reward against KL",
+                    explained,
+                    self._trade_off(*trade_off),
+                )
             yield "curves", "Training", caption, self._curves(step, self.layout.objective, events)
             if self.layout.efficiency:
                 cost, gain = self.layout.efficiency
@@ -211,6 +222,27 @@ class _Painter:
                 style: Json = {"ls": "" if others else "-", "marker": "o", "color": colour}
                 line = zip(*(points[number] for number in front), strict=True)
                 axes.plot(*line, drawstyle="steps-pre", label=cell.algorithm, **style)
+        return figure
+
+    def _trade_off(self, kl: Quantity, reward: Quantity) -> Figure:
+        """All values of β share a panel, since they lie on one frontier."""
+        figure = Figure((7.5, 4.2), layout="constrained")
+        axes, frontiers = figure.add_subplot(xlabel=kl.label, ylabel=reward.label), dict[str, Any]()
+        for cell, runs in self.results.runs.items():
+            others = str(
+                {axis: x for axis, x in cell.options.items() if axis not in ("kl_coef", "policy")}
+            )
+            for run in (each for each in runs if each.metrics.get(reward.metric) is not None):
+                point: Any = run.metrics[kl.metric], run.metrics[reward.metric]
+                axes.plot(*point, "o", color=self.colour[cell.algorithm], label=cell.algorithm)
+                tables = [x["rows"] for x in run.exhibits if x["title"] == FRONTIER]
+                frontiers[others] = max(
+                    [frontiers.get(others, []), *tables], key=lambda rows: sum(x[-1] for x in rows)
+                )
+        for rows in filter(None, frontiers.values()):
+            axes.plot(
+                [row[1] for row in rows], [row[2] for row in rows], "k-", lw=1, label="optimum"
+            )
         return figure
 
     def _slice(self, name: str) -> Figure:

@@ -28,6 +28,15 @@ METRICS = {
     "kl_from_prior": Meaning("how far π has moved from r", POSITIVE),
     "kl_own_target": Meaning("KL from a target that the algorithm has itself moved", POSITIVE),
     "kl_unseen": Meaning("KL(p‖π) on prompts that training never saw", POSITIVE, "lower"),
+    "kl_reverse": Meaning(
+        "the distance from p that RL descends, which is 0 at p", POSITIVE, "lower"
+    ),
+    "kl_target_from_prior": Meaning("how far p lies from r", POSITIVE),
+    "kl_best_of": Meaning("a bound on how far best-of-n lies from r", POSITIVE),
+    "penalised_reward": Meaning("the mean reward, less β times KL(π‖r)", ANY, "higher"),
+    "reward": Meaning("the mean reward", ANY, "higher"),
+    "corrected_": Meaning("the cost of one sample within a total variation of 0.05 of p", POSITIVE),
+    "rejection_draws": Meaning("the prior's draws for one such sample", POSITIVE),
     "kl": Meaning("the distance from the target p, which is 0 at p", POSITIVE, "lower"),
     "tvd": Meaning("the share of the mass that is misplaced", SHARE, "lower"),
     "ce_validation": Meaning("cross-entropy on validation data", POSITIVE, "lower"),

@@ -27,7 +27,7 @@ from gamrl_ray.report.table import Table, Value, axis_columns, axis_values, in_w
 from gamrl_ray.results.cells import ALGORITHM, Cell
 from gamrl_ray.results.layout import Panel, Quantity, Ratio
 from gamrl_ray.results.ranking import Ranking
-from gamrl_ray.results.records import Record
+from gamrl_ray.results.records import CONTINUATIONS, Record
 from gamrl_ray.storage import Json, digest
 
 
@@ -241,7 +241,21 @@ class Results:
         run = min(runs, key=lambda x: (x.setting.size, x.setting.algorithm != self.layout.baseline))
         setting = run.setting
         note = f"{setting.algorithm}, {in_words(self.plan, setting.cell)}, seed {setting.seed}."
-        return [_example_table(each, number, [note]) for number, each in enumerate(run.exhibits, 1)]
+        own = [self._side_by_side(each, run) for each in run.exhibits]
+        return [_example_table(each, number, [note]) for number, each in enumerate(own, 1)]
+
+    def _side_by_side(self, stored: Json, run: Record) -> Json:
+        """Samples after the same prompts get a column for each algorithm."""
+        if stored["title"] != CONTINUATIONS:
+            return stored
+        prompts, columns = [row[0] for row in stored["rows"]], {}
+        for cell, runs in self.runs.items():
+            is_alike = (cell.size, cell.options) == (run.setting.size, run.setting.cell.options)
+            for each in (x for other in runs[:1] for x in other.exhibits if is_alike):
+                if each["title"] == CONTINUATIONS and [row[0] for row in each["rows"]] == prompts:
+                    columns[cell.algorithm] = [row[1] for row in each["rows"]]
+        rows = list(map(list, zip(prompts, *columns.values(), strict=True)))
+        return stored | {"columns": ["prompt", *columns], "rows": rows} if columns else stored
 
 
 def _example_table(stored: Json, number: int, notes: list[str]) -> Table:

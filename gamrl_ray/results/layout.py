@@ -86,6 +86,8 @@ class Layout:
     compared: int = 2
     # The metrics that owe nothing to test data, so that a search may use them. By default, all.
     searchable: list[str] | None = None
+    # A KL and a reward to draw against each other, beside the runs' optimal frontier.
+    trade_off: tuple[Quantity, Quantity] | None = None
 
     @property
     def own_objective(self) -> Objective:

@@ -122,6 +122,10 @@ def finite(values: Point) -> Values:
     return {name: value if math.isfinite(value) else None for name, value in values.items()}
 
 
+# The titles of two tables that the report looks for.
+FRONTIER, CONTINUATIONS = "The optimal frontier", "Samples after the first prompts"
+
+
 def example_table(
     title: str, columns: list[str], rows: list[list[Any]], is_shareable: bool = False
 ) -> Json:

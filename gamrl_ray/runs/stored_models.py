@@ -1,5 +1,6 @@
 """A stored run's prior, policy and target. Only how a model is restored depends on its kind."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from functools import cached_property
@@ -9,24 +10,26 @@ import torch
 
 from gamrl_ray.checkpoints import tensors_in
 from gamrl_ray.energy.target import Target, Term
-from gamrl_ray.errors import require
+from gamrl_ray.errors import UserError, require
 from gamrl_ray.evaluation import stored
 from gamrl_ray.evaluation.description import stored_vocabulary
 from gamrl_ray.evaluation.metrics import SAMPLES
 from gamrl_ray.features.feature import Feature
-from gamrl_ray.features.specs import names_a_function, parse_feature
+from gamrl_ray.features.specs import Resources, names_a_function, parse_feature
 from gamrl_ray.inference.enumeration import listing
 from gamrl_ray.inference.pool import LogEnergy, Pool
 from gamrl_ray.inference.quasi_rejection import Pilot
 from gamrl_ray.inference.reference import VALIDATION_SIZE, Reference
 from gamrl_ray.models.model import Model
 from gamrl_ray.models.networks import register_network, restore_network
-from gamrl_ray.models.pretrained.causal import load_within_memory
+from gamrl_ray.models.pretrained.loading import load_within_memory
 from gamrl_ray.models.pretrained.snapshots import Access, Snapshot
 from gamrl_ray.models.twists.stored import restore_policy
-from gamrl_ray.sequences.batch import Batch
+from gamrl_ray.sequences.batch import Batch, Context, Prompt
+from gamrl_ray.sequences.json_files import text_at
+from gamrl_ray.sequences.prompts import prompt_of
 from gamrl_ray.sequences.vocabulary import Codec
-from gamrl_ray.storage import Bundle
+from gamrl_ray.storage import Bundle, Json
 from gamrl_ray.tasks.lm.stored import StoredLm, description_of
 
 # Imports the code that a name gives, if the rule allows it. True the first time.
@@ -63,6 +66,13 @@ class StoredModels(ABC):
     def reference(self, target: Target, generator: torch.Generator) -> Reference:
         """A sample that covers p whatever the policy does."""
 
+    def proposal(self) -> Model | None:
+        """What the target is best sampled from, if that is not the policy."""
+        return None
+
+    def reward(self) -> Term | None:
+        return None
+
     @abstractmethod
     def parse(self, spec: str) -> Feature: ...
 
@@ -87,7 +97,7 @@ class StoredModels(ABC):
             "this run stores its own energy, so it takes no other",
         )
         if kind == "gam":
-            target = Target(self.model("prior"), self.terms)
+            target = Target(self.model("prior"), self.terms, reward=self.reward())
         else:
             energy = stored.restore_given_energy(self.bundle, self.device, function)
             target = Target(self.model("policy"), energy=energy)
@@ -132,7 +142,9 @@ class StoredNetworks(StoredModels):
         return Reference.draw(target, target.prior, *sizes, generator, SAMPLES, self.max_length)
 
     def parse(self, spec: str) -> Feature:
-        return parse_feature(spec, self.codec)
+        return parse_feature(
+            spec, self.codec, Resources(self.bundle.info["energy"].get("files", {}))
+        )
 
     def check_unchanged(self, target: Target) -> None:
         if "reference" in self.bundle.info:
@@ -152,7 +164,6 @@ class StoredLanguageModel(StoredModels):
         device: torch.device,
         admit: Admit,
         is_trusted: Callable[[str], bool],
-        prompt: str | None,
         cache: Path | None,
     ) -> None:
         info, snapshots = description_of(bundle), {}
@@ -171,22 +182,48 @@ class StoredLanguageModel(StoredModels):
             bundle, snapshots, load_within_memory(snapshots[info["model"]], device, dtype)
         )
         self.codec, self.ends = self.lm.tokenizer, tuple(self.lm.tokenizer.ends)
-        self.max_length, trained = info["length"], info["prompts"]
-        require(
-            trained or prompt is not None,
-            "this run's prompts are in its private file, which is not here: give --prompt",
-        )
-        self.context = self.lm.contexts([trained[0] if prompt is None else prompt])
-        if len(trained) != 1 or prompt not in (None, trained[0]):
+        self.max_length, self._prompt = info["length"], next(iter(self.lm.prompts), None)
+        if len(self.lm.prompts) != 1:
             self.targets = {}  # a moment is a mean over the prompts, and no goal for any one
         elif tensors := tensors_in(bundle, "pilot", device):
             self.pilot = Pilot(**tensors)
 
+    def given(self, prompt: Prompt) -> "StoredLanguageModel":
+        """It shares the loaded models."""
+        other = copy.copy(self)
+        if prompt != self._prompt:
+            other._prompt, other.targets, other.pilot = prompt, {}, None
+        return other
+
+    def prompt_of(self, row: str | Json) -> Prompt:
+        """A text is the prompt itself. A row of fields is read as training's file was."""
+        if isinstance(row, str):
+            return prompt_of({}, row, None, self.lm.fields)
+        template = self.lm.info.get("prompt_template")
+        text = text_at(row, self.lm.info.get("column"), "the row") if template is None else ""
+        return prompt_of(row, text, template, self.lm.fields)
+
+    @property
+    def context(self) -> Context:
+        if self._prompt is None:
+            raise UserError(
+                "this run's prompts are in its private file, which is not here: give --prompt"
+            )
+        return self.lm.contexts([self._prompt])
+
     def model(self, name: str) -> Model:
-        return (self.lm.prior if name == "prior" else self.lm.trained()).given(self.context)
+        return (self.lm.prior if name == "prior" else self.lm.trained).given(self.context)
+
+    def proposal(self) -> Model | None:
+        return self.lm.calibrated and self.lm.calibrated.given(self.context)
+
+    def reward(self) -> Term | None:
+        if names_a_function(spec := self.lm.info.get("reward") or ""):
+            self.admit(spec)
+        return self.lm.reward
 
     def reference(self, target: Target, generator: torch.Generator) -> Reference:
-        proposal, n = self.lm.twist(0).given(self.context), self.pilot_draws
+        proposal, n = self.lm.cover.given(self.context), self.pilot_draws
         return Reference.draw(target, proposal, n // 4, 4 * n, generator, n)
 
     def parse(self, spec: str) -> Feature:
@@ -194,6 +231,6 @@ class StoredLanguageModel(StoredModels):
 
     def check_unchanged(self, target: Target) -> None:
         if "validation" in self.bundle.info:
-            known = self.lm.relative_pool("validation", self.lm.info["prompts"])
+            known = self.lm.relative_pool("validation", self.lm.prompts)
             found = target.log_tilt(known.batch[:32])
             require(torch.allclose(found, known.log_energy[:32], 1e-5, 1e-2), CHANGED)

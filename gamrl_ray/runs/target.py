@@ -55,7 +55,10 @@ class TargetSamplers:
 
     @property
     def is_trusted(self) -> bool:
-        return self.stored.support is not None or self.pilot.ess >= TRUSTED_ESS
+        return self._trusts(self.pilot)
+
+    def _trusts(self, pilot: Pilot) -> bool:
+        return self.stored.support is not None or pilot.ess >= TRUSTED_ESS
 
     @run_conditions(threads=None)
     def at(self, beta: float) -> QuasiRejection:
@@ -70,8 +73,9 @@ class TargetSamplers:
 
     @cached_property
     def default(self) -> QuasiRejection:
-        proposal: Sampler = self.policy
-        threshold = self.pilot.default_threshold(is_thin=not self.is_trusted)
+        proposal: Sampler = self.stored.proposal() or self.policy
+        pilot = self.pilot if proposal is self.policy else self._pilot_for(proposal)
+        threshold = pilot.default_threshold(is_thin=not self._trusts(pilot))
         if threshold.acceptance < 1 / limits.MOST_DRAWS_A_SAMPLE:
             # The policy has not learned the requirements, which an automaton may know.
             other = self._pilot_for(self._reference.proposal).default_threshold()
@@ -82,12 +86,12 @@ class TargetSamplers:
             f"only {threshold.acceptance:.2g} of the policy's samples meet the requirements: train "
             "for longer, or give --model policy",
         )
-        if remarks := self._what_remains(threshold):
+        if remarks := self._what_remains(threshold, pilot):
             draws = f"{1 / threshold.acceptance:,.0f} draw(s) a sample"
             say(f"warning: every requirement holds, but with {draws} {'; '.join(remarks)}")
         return QuasiRejection(self.energy, proposal, threshold, self.policy.max_length)
 
-    def _what_remains(self, threshold: Threshold) -> list[str]:
+    def _what_remains(self, threshold: Threshold, pilot: Pilot) -> list[str]:
         remarks, goals = [], self.stored.targets
         if threshold.total_variation > limits.MOST_DISTANCE:
             remarks.append(f"the total variation from p is about {threshold.total_variation:.2f}")
@@ -98,6 +102,6 @@ class TargetSamplers:
             if max(gap, abs(mean - goals.get(name, mean)) - 2 * error) > limits.MOST_MOMENT_GAP:
                 goal = f"its goal of {goals[name]:g}" if name in goals else f"p's by {gap:.2g}"
                 remarks.append(f"{name} has a mean of about {mean:.3g}, which misses {goal}")
-        if not self.is_trusted:
-            remarks.append(f"the distance from p rests on an ESS of only {self.pilot.ess:.0f}")
+        if not self._trusts(pilot):
+            remarks.append(f"the distance from p rests on an ESS of only {pilot.ess:.0f}")
         return remarks

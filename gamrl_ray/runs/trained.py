@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Any, Literal, cast, get_args
 
 from torch import Tensor
 
@@ -18,14 +18,17 @@ from gamrl_ray.features.calls import remembering_calls
 from gamrl_ray.inference.pool import LogEnergy
 from gamrl_ray.inference.smc import Smc
 from gamrl_ray.models.devices import choose_device, run_conditions
+from gamrl_ray.models.pretrained.snapshots import library
 from gamrl_ray.models.sampler import Sampler
 from gamrl_ray.models.translator import Translator
 from gamrl_ray.results.records import Record
+from gamrl_ray.runs.processor import PolicyLogits
+from gamrl_ray.runs.rows import RowSampler, Served
 from gamrl_ray.runs.single import run_alone
 from gamrl_ray.runs.stored_models import StoredLanguageModel, StoredModels, StoredNetworks
 from gamrl_ray.runs.target import TargetSamplers
 from gamrl_ray.seeding import stream
-from gamrl_ray.sequences.batch import Batch
+from gamrl_ray.sequences.batch import Batch, Prompt
 from gamrl_ray.sequences.text import composed
 from gamrl_ray.storage import Bundle, Json
 from gamrl_ray.tasks.base import Task
@@ -88,7 +91,6 @@ class Run:
         self._trust, self._admitted = trust, set[str]()
         self.record, self._bundle, self._device = record, bundle, choose_device(device)
         self._model_cache = Path(model_cache) if model_cache else None
-        self._prompt: str | None = None
 
     @property
     def metrics(self) -> dict[str, float | None]:
@@ -98,13 +100,48 @@ class Run:
     def is_language_model(self) -> bool:
         return self._bundle is not None and self._bundle.info.get("kind") == "lm"
 
-    def given(self, prompt: str) -> "Run":
-        """A language model's run under another prompt than the first that it was trained on."""
+    @property
+    def language_model(self) -> StoredLanguageModel:
         require(self.is_language_model, "only a run of the lm task takes a prompt")
-        other = copy.copy(self)
-        vars(other).pop("stored", None)
-        other._prompt, other._targets, other._defaults = prompt, {}, {}
+        return cast(StoredLanguageModel, self.stored)
+
+    def given(self, prompt: str | Json | Prompt) -> "Run":
+        """A language model's run under another prompt, or under a row of fields."""
+        stored, other = self.language_model, copy.copy(self)
+        other.stored = stored.given(
+            prompt if isinstance(prompt, Prompt) else stored.prompt_of(prompt)
+        )
+        other._targets, other._defaults = {}, {}
         return other
+
+    def logits_processor(self, prompts: Sequence[str | Json] | None = None) -> Any:
+        """For transformers' `generate`, which then samples the policy.
+
+        Give the batch's `prompts` or rows where features use fields, or the model has an encoder.
+        """
+        stored = self.language_model
+        processor = PolicyLogits(
+            stored.lm, None if prompts is None else list(map(stored.prompt_of, prompts))
+        )
+        return library("transformers").LogitsProcessorList([processor])
+
+    def serve(
+        self, prompts: Sequence[Prompt], n: int, model: ModelName | None, seed: int
+    ) -> Iterator[Served]:
+        """`n` samples for each prompt."""
+        require(n >= 0, f"the number of samples must be at least 0, not {n}")
+        lm, any_prompt = self.language_model.lm, self.given(Prompt(""))
+        with _using_models():
+            model = model or any_prompt._default_model(None)
+            target = any_prompt.target().energy if model == "target" else None
+        own = lm.prior if model == "prior" else (model == "target" and lm.calibrated) or lm.trained
+        served = RowSampler(lm, own, target, stream(seed, "sampling", self._device)).serve(
+            prompts, n
+        )
+        for _ in prompts:
+            with _using_models():
+                each = next(served)
+            yield each
 
     @cached_property
     def stored(self) -> StoredModels:
@@ -112,7 +149,7 @@ class Run:
             return StoredNetworks(self._stored("sequences"), self._device, self._admit)
         is_trusted = self._trust.vouches_for if self._trust else lambda name: True
         own = self._stored("lm"), self._device, self._admit
-        return StoredLanguageModel(*own, is_trusted, self._prompt, self._model_cache)
+        return StoredLanguageModel(*own, is_trusted, self._model_cache)
 
     def sample(
         self,
@@ -176,9 +213,12 @@ class Run:
 
     @_using_models()
     def details(
-        self, batch: Batch, sampler: Sampler | None, energy: LogEnergy | None
+        self, batch: Batch, sampler: Sampler | Tensor | None, energy: LogEnergy | None
     ) -> list[Json]:
-        """Each sample's `text`, `tokens`, `log_prob` under the sampler and `log_energy`."""
+        """Each sample's `text`, `tokens`, `log_prob` under the sampler and `log_energy`.
+
+        In the sampler's place, the log-probabilities may be given.
+        """
         stored = self.stored
         ids = [
             [token + stored.offset for token in row]
@@ -186,7 +226,10 @@ class Run:
             for row in batch.rows()
         ]
         columns: Json = {"text": stored.codec.decode(batch), "tokens": ids}
-        columns["log_prob"] = _finite(sampler.log_prob(batch)) if sampler else [None] * len(batch)
+        scores = (
+            sampler if sampler is None or isinstance(sampler, Tensor) else sampler.log_prob(batch)
+        )
+        columns["log_prob"] = [None] * len(batch) if scores is None else _finite(scores)
         if energy is not None:
             columns["log_energy"] = _finite(energy(batch))
         return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]

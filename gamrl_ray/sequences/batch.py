@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -23,6 +24,12 @@ def packed_type(symbols: int) -> torch.dtype:
     return next(x for x in (torch.int8, torch.int16, torch.int32) if symbols < torch.iinfo(x).max)
 
 
+class Prompt(NamedTuple):
+    text: str
+    # The fields of its row that features use, as a JSON object, or nothing if they use none.
+    fields: str = ""
+
+
 @dataclass(frozen=True, eq=False)
 class Context:
     """What sequences are conditioned on: sequence `i` belongs to `inputs[index[i]]`."""
@@ -32,6 +39,17 @@ class Context:
     # For each input: its text, which features may read, and in translation its reference.
     texts: Sequence[str] = ()
     references: Sequence[str] = ()
+    # As in `Prompt`.
+    fields: Sequence[str] = ()
+
+    @classmethod
+    def of(cls, inputs: "Batch", prompts: Sequence[Prompt]) -> "Context":
+        """One sequence for each."""
+        own = cls.each(inputs, 1, [each.text for each in prompts])
+        return replace(own, fields=[each.fields for each in prompts])
+
+    def prompt(self, index: int) -> Prompt:
+        return Prompt(*(column[index] if column else "" for column in (self.texts, self.fields)))
 
     @classmethod
     def each(
@@ -50,7 +68,8 @@ class Context:
 
     def first(self, inputs: int) -> "Context":
         """One sequence for each of the first few inputs."""
-        return Context.each(self.inputs[:inputs], 1, self.texts[:inputs])
+        own = Context.each(self.inputs[:inputs], 1, self.texts[:inputs])
+        return replace(own, fields=self.fields[:inputs])
 
     def by_sequence(self, by_input: Sequence[str]) -> list[str]:
         return [by_input[each] for each in self.index.tolist()]

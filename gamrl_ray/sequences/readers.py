@@ -11,6 +11,7 @@ from gamrl_ray.sequences import bio
 from gamrl_ray.sequences.json_files import json_records, text_at
 from gamrl_ray.sequences.tables import FIRST_LINES, Header, Table, delimiter_of
 from gamrl_ray.sequences.text import from_one_line, read_lines, suffix_of
+from gamrl_ray.storage import Json
 
 Format = Literal["auto", "lines", "table", "fasta", "a3m", "fastq", "smiles", "jsonl"]
 
@@ -94,18 +95,26 @@ def read_sequences(source: Source, keep_blank: bool = False) -> Reading:
     return Reading(reading.format, texts)
 
 
-def read_generations(source: Source) -> list[str | list[int]]:
-    """As `gamrl sample` prints a language model's: outer spaces count, and `tokens` beat `text`."""
+def read_generations(source: Source) -> list[tuple[str | list[int], Json | None]]:
+    """As `gamrl sample` prints a language model's: outer spaces count, and `tokens` beat `text`.
+
+    Each comes with its JSON object, if it has one.
+    """
     path, lines = Path(source.file), read_lines(source.file)
     kind = stated_format(source) or ("jsonl" if _opens_json(lines) else "lines")
     if source.column is None and kind == "jsonl":
         return [
-            each["tokens"] if isinstance(each.get("tokens"), list) else text_at(each, None, where)
+            (
+                each["tokens"]
+                if isinstance(each.get("tokens"), list)
+                else text_at(each, None, where),
+                each,
+            )
             for each, where in json_records(lines, path)
         ]
     if source.column is None and kind == "lines":
-        return list(map(from_one_line, lines))
-    return list(read_texts(source, keep_blank=True).texts)
+        return [(from_one_line(line), None) for line in lines]
+    return [(text, None) for text in read_texts(source, keep_blank=True).texts]
 
 
 def stated_format(source: Source) -> Format | None:

@@ -43,6 +43,19 @@ class Table:
 
     def rows(self, column: str | None, *others: str) -> list[tuple[int, str, list[str]]]:
         """Each row's line number, its text in `column`, and its cells in the other columns."""
+        _, places, rows = self._read(column, others)
+        return [(number, text, [cells[x] for x in places]) for number, text, cells in rows]
+
+    def named_rows(self, column: str | None) -> list[tuple[int, str, dict[str, str]]]:
+        """The same, with all of a row's cells by their columns' names."""
+        names, _, rows = self._read(column, ())
+        return [
+            (number, text, dict(zip(names, cells, strict=False))) for number, text, cells in rows
+        ]
+
+    def _read(
+        self, column: str | None, others: tuple[str, ...]
+    ) -> tuple[list[str], list[int], list[tuple[int, str, list[str]]]]:
         if column is not None and (column.isdecimal() or self.header == "no"):
             names, body, skipped = self._by_number(column)
         else:
@@ -65,11 +78,11 @@ class Table:
                 not len(cells) == 1 < width or set(text) <= letters,
                 f"{where}: 1 field; if it is a note, put a # before it",
             )
-            found.append((number, text, [cells[x] for x in places]))
+            found.append((number, text, cells))
         if skipped:
             listed = ", ".join(map(str, sorted(skipped)[:5])) + ", ..." * (len(skipped) > 5)
             say(f"{self.path}: {len(skipped)} line(s) are titles, notes or headers: {listed}")
-        return found
+        return names, places, found
 
     @property
     def _delimiters(self) -> str:

@@ -37,6 +37,8 @@ class Codec(Protocol):
 
     def __len__(self) -> int: ...
 
+    def __hash__(self) -> int: ...
+
 
 class Vocabulary:
     """Symbols in order: token `i` is `symbols[i]`. Words are joined by single spaces."""

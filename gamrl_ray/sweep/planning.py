@@ -2,6 +2,7 @@
 
 import heapq
 import math
+import re
 import secrets
 from dataclasses import replace
 
@@ -110,7 +111,9 @@ def _with_usual_axes(
 ) -> SweepSettings:
     """Moves sizes and algorithms that were given by --grid out of `axes`."""
     sizes = [parse_value(x, int) for name in (SIZE, size_name) for x in axes.pop(name, [])]
-    algorithms = *asked.algorithms, *axes.pop(ALGORITHM, [])
+    # A comma separates names, but not the settings in brackets after one.
+    listed = (re.split(r",(?![^(]*\))", x) if isinstance(x, str) else [x] for x in asked.algorithms)
+    algorithms = *(each for names in listed for each in names), *axes.pop(ALGORITHM, [])
     return replace(asked, sizes=(*asked.sizes, *sizes), algorithms=algorithms)
 
 

@@ -15,8 +15,8 @@ from gamrl_ray.errors import require
 from gamrl_ray.evaluation.description import described, new_bundle
 from gamrl_ray.evaluation.metrics import Evaluation, assess_shared
 from gamrl_ray.evaluation.stored import restore_reference
-from gamrl_ray.features.feature import measure_all
-from gamrl_ray.features.specs import function_of, parse_feature
+from gamrl_ray.features.feature import Feature, measure_all
+from gamrl_ray.features.specs import Resources, function_of, parse_feature, read_files
 from gamrl_ray.inference.enumeration import listing
 from gamrl_ray.inference.mode_search import HEAVY_SHARE, ModeSearch
 from gamrl_ray.inference.pool import Pool, resample
@@ -97,6 +97,13 @@ class EnergyTask(MatchingTask):
         lengths = torch.randint(self.min_length, shape[1] + 1, (shape[0], 1), generator=generator)
         return Batch(tokens.masked_fill(torch.arange(shape[1]) >= lengths, PAD))
 
+    @cached_property
+    def _files(self) -> dict[str, str]:
+        return read_files(self.feature)
+
+    def _parsed(self, spec: str) -> Feature:
+        return parse_feature(spec, self.vocabulary, Resources(self._files))
+
     def identity(self) -> Json:
         values = self._probed(self._checked(self.log_energy))
         code = {"log_energy": fingerprint(self.log_energy, values)}
@@ -106,7 +113,7 @@ class EnergyTask(MatchingTask):
             values = self._probed(self._checked_prior(self.prior).log_prob)
             code["prior"] = fingerprint(self.prior, values)
         for spec in self.feature:
-            values = measure_all([parse_feature(spec, self.vocabulary)], self._probe)[:, 0].tolist()
+            values = measure_all([self._parsed(spec)], self._probe)[:, 0].tolist()
             code[spec] = fingerprint(function_of(spec), values)
         apart = "log_energy", "path", "prior", "function_device"
         options = {k: v for k, v in super().identity().items() if k not in apart}
@@ -267,7 +274,7 @@ class EnergyTask(MatchingTask):
         start = restore_network(prepared, "prior" if self.prior is None else "start", device)
         reference = restore_reference(prepared, device, start)
         validation_sample = Pool.restore(prepared, "validation_sample", device)
-        features = {spec: parse_feature(spec, self.vocabulary) for spec in self.feature}
+        features = {spec: self._parsed(spec) for spec in self.feature}
         problem = replace(self._problem(start), validation_sample=validation_sample)
         if explorer := prepared.info.get("explorer"):
             spent = explorer["energy_evaluations"]

@@ -15,7 +15,13 @@ from gamrl_ray.evaluation.description import described, new_bundle
 from gamrl_ray.evaluation.metrics import SAMPLES, Evaluation, assess_shared
 from gamrl_ray.evaluation.stored import store_batches, store_texts
 from gamrl_ray.features.feature import measure_all
-from gamrl_ray.features.specs import function_of, parse_feature, parse_moments
+from gamrl_ray.features.specs import (
+    Resources,
+    function_of,
+    parse_feature,
+    parse_moments,
+    read_files,
+)
 from gamrl_ray.models.likelihood import fit_regularised
 from gamrl_ray.models.model import Model
 from gamrl_ray.models.network import MAX_HIDDEN, check_dimensions
@@ -103,13 +109,14 @@ class DataTask(MatchingTask, Source):
         specs = {spec: spec for spec in [*map(composed, self.feature), *targets]}
         required = tuple(map(composed, self.require))
         require(specs or required, "give at least one --feature, --moment or --require")
+        files = read_files([*specs, *required])
         for spec in [*specs, *required]:
-            parse_feature(spec, vocabulary)
+            parse_feature(spec, vocabulary, Resources(files))
         # Three samples of p take half of a budget, the figures 15%, and training the rest.
         calls = self.max_calls or 3_000_000
         sizes = min(5000, calls // 20), min(500_000, calls // 6)
         return GamRecipe(
-            vocabulary, specs, targets, required, self.estimator, *sizes, self._longest
+            vocabulary, specs, targets, required, self.estimator, *sizes, self._longest, files
         )
 
     @property
@@ -125,6 +132,7 @@ class DataTask(MatchingTask, Source):
             if (function := function_of(spec))
         }
         options = {k: v for k, v in super().identity().items() if k not in vars(Source(self.file))}
+        options |= {"files": digest(self._recipe.files)} if self._recipe.files else {}
         return options | {"file": digest(vars(self.splits)), "code": code}
 
     def needs(self) -> Needs:
@@ -165,7 +173,7 @@ class DataTask(MatchingTask, Source):
 
     def masks_every_zero(self) -> bool:
         recipe = self._recipe
-        return all(parse_feature(spec, recipe.vocabulary).automaton for spec in recipe.required)
+        return all(recipe.parse(spec).automaton for spec in recipe.required)
 
     def check(self, size: int, algorithm: Algorithm) -> None:
         super().check(size, algorithm)

@@ -27,6 +27,11 @@ class Minibatch:
     log_energy: Tensor = _ABSENT
     reward: Tensor = _ABSENT
     proposal: Sampler | None = None
+    # For a reward with a KL penalty: β, and as `[sequence, step]` the log-probabilities of each
+    # token under the prior and, if it is no longer the same, under the policy that drew it.
+    kl_coef: float = 1.0
+    prior_tokens: Tensor = _ABSENT
+    proposal_tokens: Tensor = _ABSENT
 
     def __getitem__(self, rows: Tensor | slice) -> "Minibatch":
         columns = {k: v for k, v in vars(self).items() if isinstance(v, Tensor | Batch) and len(v)}

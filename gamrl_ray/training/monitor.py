@@ -61,6 +61,7 @@ class Monitor:
         if sample is not None:
             scores = model.log_prob(sample.batch)
             point = {"kl": sample.kl(scores), "ce_target": sample.cross_entropy(scores)}
+            point |= self.problem.judge(scores) if self.problem.judge else {}
             if self.own_samples:
                 generator = stream(0, "measuring", sample.batch.device)
                 own = Pool.draw(self.problem.target, model, self.own_samples, generator)
@@ -89,7 +90,8 @@ class Monitor:
 
     def _keep_if_best(self, state: TrainState) -> None:
         progress, point = state.progress, self.latest(state)
-        if "kl" in point and (progress.best is None or point["kl"] < progress.best["kl"]):
+        name = "distance" if "distance" in point else "kl"
+        if name in point and (progress.best is None or point[name] < progress.best[name]):
             state.best = state.best or state.average.copy()
             state.best.load_state_dict(state.average.state_dict())
             progress.best, progress.best_step = point, progress.step
@@ -106,6 +108,7 @@ class Monitor:
     def summary(self, state: TrainState) -> Point:
         """The measurements and costs so far. Once the target has moved, KL's name says so."""
         point, progress = dict(self.latest(state)), state.progress
+        point.pop("distance", None)
         if "kl" in point:  # Its estimate of log Z can take it just below 0.
             point["kl_own_target" if self.retargeted else "kl"] = max(point.pop("kl"), 0.0)
         counts = "updates", "skipped", "swaps", "energy_evaluations"

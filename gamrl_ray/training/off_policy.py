@@ -56,6 +56,9 @@ class OffPolicy(Algorithm):
             self.swap_test != "validation" or problem.validation is not None,
             "--swap-test validation needs validation data",
         )
+        if problem.bank is not None and not by_token:
+            progress.ess = problem.bank.ess
+            return problem.bank, problem.start
         proposal: Sampler = problem.cover or problem.target.prior
         if state.proposal or by_token or problem.starts_from_automata:
             proposal = state.proposal or problem.start
@@ -88,6 +91,8 @@ class OffPolicy(Algorithm):
 
     def swap(self, training: Training, measured: Point) -> None:
         state, progress = training.state, training.state.progress
+        if progress.incumbent is None:  # the bank has stood in for a proposal
+            return
         is_due = progress.rounds % self.swap_interval == 0 and self._passes(training, measured)
         # The tests compare with the true target, which is not yet the aim while annealing.
         if progress.ess and (is_due or progress.annealing):

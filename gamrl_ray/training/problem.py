@@ -11,6 +11,7 @@ from torch import Tensor
 from gamrl_ray.energy.target import Target
 from gamrl_ray.inference.pool import Pool
 from gamrl_ray.models.model import Model
+from gamrl_ray.models.pretrained.guided import Guided
 from gamrl_ray.models.sampler import Sampler
 from gamrl_ray.models.twists.twisted import Twisted
 from gamrl_ray.sequences.batch import Batch, Context
@@ -61,6 +62,10 @@ class Problem:
     cover: Sampler | None = None
     # Evaluations of the energy that count as training's, though they came before it.
     energy_evaluations: int = 0
+    # Where samples are costly: those that all trials share, in place of fresh ones in each round.
+    bank: Pool | None = None
+    # More figures, from log π of the validation sample. A `distance` picks the best in KL's place.
+    judge: Callable[[Tensor], dict[str, float]] | None = None
 
     @cached_property
     def log_bound(self) -> float | None:
@@ -69,4 +74,6 @@ class Problem:
     @property
     def starts_from_automata(self) -> bool:
         """Such a start is nearer to p than the prior is, and so is the first proposal."""
-        return isinstance(self.start, Twisted) and self.start.table.automaton_states > 0
+        if not isinstance(self.start, Twisted):
+            return False
+        return self.start.table.automaton_states > 0 or isinstance(self.start.prior, Guided)

@@ -1,7 +1,7 @@
 """The train state: all that changes during a run."""
 
 import random
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 
 import torch
@@ -86,6 +86,8 @@ class TrainState:
             getattr(self, name).set_state(state)
         if accepted := tensors("accepted", self.policy.device):
             self.accepted = Batch.from_tensors(accepted)
+            if self.accepted.context and self.policy.contexts:  # whose texts are not stored
+                self.accepted.context = replace(self.policy.contexts, index=accepted["context"])
         info, (version, words, gauss) = bundle.info, bundle.info["contexts"]
         self.context_generator.setstate((version, tuple(words), gauss))
         self.progress, self.stalls = Progress(**info["progress"]), Stalls(**info["stalls"])

@@ -24,6 +24,6 @@ def training_warnings(training: Training, metrics: Point, is_off: bool, budget: 
         warnings.append(
             f"training only led further from p than the prior is, so π is its start: {advice}"
         )
-    elif metrics.get("kl", 0) > metrics["kl_prior"] + NOTICEABLE_KL:
+    elif not training.problem.judge and metrics.get("kl", 0) > metrics["kl_prior"] + NOTICEABLE_KL:
         warnings.append(f"by KL, the policy is further from p than the prior is: {advice}")
     return warnings

@@ -20,7 +20,9 @@ from gamrl_ray.storage import is_ours
 from gamrl_ray.user_code import memory
 
 # What may stand before a feature's colon. Anything else there is a module of the user's.
-FEATURE_KINDS = str.split("contains starts ends count fraction dna rna regex word classifier not")
+FEATURE_KINDS = str.split(
+    "contains starts ends count fraction dna rna regex word words json copies classifier score not"
+)
 
 
 def names_a_function(spec: str) -> bool:

@@ -55,7 +55,11 @@ class Trust:
             x for key in ("task", "network", "algorithms") for x in options.get(key, [])
         )
         self.admit_space([*options.get("search", []), *options.get("fix", [])])
-        features = [*options.get("feature", []), *options.get("require", [])]
+        features = [
+            *options.get("feature", []),
+            *options.get("require", []),
+            *options.get("reward", []),
+        ]
         features += [each.rpartition("=")[0] for each in options.get("moment", [])]
         for name in dict.fromkeys(filter(names_a_function, map(composed, features))):
             self.admit(name)

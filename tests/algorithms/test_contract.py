@@ -20,8 +20,8 @@ from gamrl_ray.training.schedule import Schedule
 from gamrl_ray.training.training import Training
 from tests.support.enumeration import exact_pool, kl, total_variation
 
-MATCHERS = [name for name in ALGORITHMS if name not in ("reinforce", "distill_cyclic")]
-NEED_POSITIVE = ["f_dpg_reverse_kl", "trajectory_balance", "log_variance"]
+MATCHERS = [name for name in ALGORITHMS if name not in ("reinforce", "distill_cyclic", "grpo")]
+NEED_POSITIVE = ["f_dpg_reverse_kl", "trajectory_balance", "log_variance", "ppo", "rloo"]
 
 
 def trained(algorithm, energy, schedule, validation=None):

@@ -11,6 +11,7 @@ SHAPES = {
     "gemma2": {"intermediate_size": 16, "num_key_value_heads": 1, "final_logit_softcapping": 1.0},
     "bloom": {},
     "mamba": {"state_size": 4},
+    "t5": {"d_kv": 8, "d_ff": 16, "num_decoder_layers": 2, "decoder_start_token_id": END_TOKEN},
     "bert": {"intermediate_size": 16},
 }
 
@@ -33,6 +34,8 @@ def tiny_model(folder, kind="gpt2", seed=0, chat_template=None, **config):
         kind, vocab_size=len(TOKENS), **{"initializer_range": 0.25} | shape | ids | config
     )
     auto = transformers.AutoModelForCausalLM
+    if kind == "t5":
+        auto = transformers.AutoModelForSeq2SeqLM
     if "id2label" in config:
         auto = transformers.AutoModelForSequenceClassification
     with torch.random.fork_rng([]):

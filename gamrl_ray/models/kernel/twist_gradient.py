@@ -10,6 +10,7 @@ from torch.autograd.function import once_differentiable
 
 from gamrl_ray.models.kernel.cell import Array
 from gamrl_ray.models.kernel.lanes import WIDTH
+from gamrl_ray.models.kernel.twist import nothing
 from gamrl_ray.models.kernel.walk import KernelWalker, Tape
 from gamrl_ray.models.twists.heads import DenseHead
 from gamrl_ray.models.twists.memory import UNITS
@@ -42,13 +43,15 @@ class _TwistTokens(torch.autograd.Function):
     def forward(context: Any, walker: KernelWalker, ids: Tensor, *parameters: Tensor) -> Tensor:
         (weight, _, by_position, _, output, *_), n = parameters, ids.shape[1]
         shape, scored = (len(ids), n + -n % WIDTH), ids[: len(by_position) - 1]
-        floats = (
+        features, hidden, errors = (
             np.zeros((rows, *shape), np.float32) for rows in (*weight.shape[::-1], len(output))
         )
         rows = np.zeros((*shape, len(walker.twist.reach)), np.int64)
-        tape = Tape(*floats, np.zeros(shape, np.float32), np.zeros(shape, np.int64), rows)
+        tape = Tape(
+            features, hidden, errors, np.zeros(shape, np.float32), np.zeros(shape, np.int64), rows
+        )
         walker.score(scored, tape)
-        context.tape, context.ids = tape._replace(log_probs=None), ids
+        context.tape, context.ids = tape._replace(log_probs=nothing(2)), ids
         context.save_for_backward(*parameters)
         return torch.from_numpy(tape.log_probs[:, :n])
 

@@ -79,7 +79,8 @@ class Lstm(Network):
         """Folding moves positions into the bias, and a small vocabulary into the weights."""
         embedding, layers = self.token_embedding, list[tuple[Tensor, Tensor]]()
         for incoming, recurrent, *biases in self.lstm.all_weights:
-            weights, bias = incoming, (biases[0] + biases[1]).expand(steps, -1)
+            weights: Tensor = incoming
+            bias = (biases[0] + biases[1]).expand(steps, -1)
             if folds and not layers:
                 bias = torch.addmm(bias, self.position_embedding[:steps], incoming.T)
                 if len(embedding) < embedding.shape[1]:

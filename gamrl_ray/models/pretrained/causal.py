@@ -1,19 +1,18 @@
 """Running a transformers model: a token at a time with its cache, or over whole sequences."""
 
-import copy
 import functools
 import inspect
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from gamrl_ray.errors import require
-from gamrl_ray.models.pretrained.onednn import faster_products, lay_out_by_output
-from gamrl_ray.models.pretrained.snapshots import Snapshot, library
+from gamrl_ray.models.pretrained.onednn import faster_products
 from gamrl_ray.sequences.batch import PAD, Batch, Context
 
 
@@ -51,8 +50,30 @@ class Causal:
         return weight
 
     def floats_a_cached_token(self) -> int:
-        layers = getattr(self.model.config.get_text_config(), "num_hidden_layers", 1)
-        return int(2 * layers * self.embeddings.shape[1])
+        """With grouped-query attention, several heads share one key and one value."""
+        config, width = self.model.config.get_text_config(), self.embeddings.shape[1]
+        heads = getattr(config, "num_attention_heads", 1)
+        each = getattr(config, "head_dim", None) or getattr(config, "hidden_size", width) // heads
+        shared = getattr(config, "num_key_value_heads", None) or heads
+        return int(2 * getattr(config, "num_hidden_layers", 1) * shared * each)
+
+    @cached_property
+    def working_bytes(self) -> int:
+        return working_bytes(self.model.num_parameters() * self.model.dtype.itemsize)
+
+    def _call(self, inputs: dict[str, Any], kept: int) -> tuple[Any, Tensor, Tensor]:
+        """The model's output, with the logits and the features of the last `kept` places."""
+        features: list[Tensor] = []
+        layer = self.model.get_output_embeddings()
+        with (
+            layer.register_forward_pre_hook(lambda _, given: features.append(given[0])),
+            faster_products(self.embeddings.device),
+        ):
+            if self.weights:
+                output = torch.func.functional_call(self.model, dict(self.weights), (), inputs)
+            else:
+                output = self.model(**inputs)
+        return output, output.logits[:, -kept:].float(), features[0][:, -kept:].float()
 
     def _run(self, tokens: Tensor, kept: int, cursor: Cursor | None) -> tuple[Tensor, Tensor]:
         """For the last `kept` of the tokens. A cursor's cache has all but one of them."""
@@ -71,19 +92,10 @@ class Causal:
         inputs = {name: value for name, value in optional.items() if name in accepted}
         inputs |= {"input_ids": tokens[:, fresh].clamp(min=0), "attention_mask": mask}
         inputs["use_cache"] = cursor is not None and self.uses_cache and cache_name in accepted
-        features: list[Tensor] = []
-        layer = self.model.get_output_embeddings()
-        with (
-            layer.register_forward_pre_hook(lambda _, given: features.append(given[0])),
-            faster_products(tokens.device),
-        ):
-            if self.weights:
-                output = torch.func.functional_call(self.model, dict(self.weights), (), inputs)
-            else:
-                output = self.model(**inputs)
+        output, logits, features = self._call(inputs, kept)
         if cursor is not None:
             cursor.cache = getattr(output, cache_name) if inputs["use_cache"] else None
-        return output.logits[:, -kept:].float(), features[0][:, -kept:].float()
+        return logits, features
 
     def begin(self, context: Context) -> tuple[Cursor, Tensor, Tensor]:
         """Each prompt runs once, however many sequences share it."""
@@ -126,6 +138,11 @@ class Causal:
         return replace(self, uses_cache=False)
 
 
+def working_bytes(weight_bytes: int) -> int:
+    """The room that sampling takes on a GPU for its cache and its logits."""
+    return max(2**29, weight_bytes // 4)
+
+
 @functools.cache
 def _arguments(kind: Any) -> frozenset[str]:
     return frozenset(inspect.signature(kind.forward).parameters)
@@ -135,56 +152,3 @@ def _padded_left(prompts: Batch) -> Tensor:
     tokens = prompts.trimmed().tokens
     places = torch.arange(tokens.shape[1], device=tokens.device) + prompts.lengths[:, None]
     return tokens.gather(1, places % tokens.shape[1])
-
-
-@functools.cache
-def parameter_count(snapshot: Snapshot) -> int:
-    config, auto = snapshot.load("AutoConfig"), library("transformers").AutoModelForCausalLM
-    require(
-        snapshot.access.remote_code
-        or type(config) in library("transformers").MODEL_FOR_CAUSAL_LM_MAPPING,
-        f"{snapshot.name} is not a causal language model, but a {config.model_type}",
-    )
-    with torch.device("meta"):
-        empty = auto.from_config(config, trust_remote_code=snapshot.access.remote_code)
-    return int(empty.num_parameters())
-
-
-def activations_a_token(snapshot: Snapshot) -> int:
-    """Roughly how many floats a backward pass needs of each token: its blocks', and the logits."""
-    config = snapshot.load("AutoConfig").get_text_config()
-    width, layers = config.hidden_size, getattr(config, "num_hidden_layers", 1)
-    inner = getattr(config, "intermediate_size", None)
-    inner = inner if isinstance(inner, int) else 4 * width
-    return int(layers * (12 * width + 5 * inner) + 3 * config.vocab_size)
-
-
-@functools.lru_cache(maxsize=1)
-def _loaded(snapshot: Snapshot, device: torch.device, dtype: torch.dtype) -> Causal:
-    """Once for all of a worker's trials."""
-    model = snapshot.load_model("AutoModelForCausalLM", dtype=dtype).to(device)
-    if dtype != torch.float32:  # GPT-2's logits are near -100, where bfloat16 steps by 0.5
-        layer = copy.deepcopy(model.get_output_embeddings()).float()
-        layer.register_forward_pre_hook(lambda _, given: given[0].float())
-        model.set_output_embeddings(layer)
-    lay_out_by_output(model)
-    return Causal(model).checked(snapshot.name)
-
-
-def load_within_memory(
-    snapshot: Snapshot, device: torch.device, dtype: torch.dtype, copies: int = 1
-) -> Causal:
-    """`copies` is how many times over the caller will hold the weights."""
-    needed, there = copies * parameter_count(snapshot) * dtype.itemsize, memory_of(device)
-    require(
-        needed < there,
-        f"{snapshot.name} would take {needed / 1e9:,.1f} GB, and the {device.type.upper()} has "
-        f"{there / 1e9:,.1f}: try --policy twisted --precision bfloat16, or a smaller model",
-    )
-    return _loaded(snapshot, device, dtype)
-
-
-def memory_of(device: torch.device) -> int:
-    if device.type == "cuda":
-        return torch.cuda.mem_get_info()[1]
-    return int(library("psutil").virtual_memory().total)

@@ -47,3 +47,9 @@ def as_users_turn(tokenizer: Any, text: str) -> str:
     if CLOSES_THOUGHT in str(tokenizer.chat_template) and CLOSES_THOUGHT not in opening:
         return f"{prompt}{OPENS_THOUGHT}\n\n{CLOSES_THOUGHT}\n\n"
     return prompt
+
+
+def as_exchange(tokenizer: Any, prompt: str, answer: str) -> str:
+    """As a reward model that has a template reads them."""
+    turns = [{"role": "user", "content": prompt}, {"role": "assistant", "content": answer}]
+    return _rendered(tokenizer, turns, False)

@@ -4,16 +4,21 @@ A token is drawn in two steps: its class, which a twist may favour, and then a t
 """
 
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from gamrl_ray.models.devices import Batching
 from gamrl_ray.models.model import Model
 from gamrl_ray.models.pretrained.causal import Causal, Cursor
 from gamrl_ray.models.pretrained.classes import TokenClasses
 from gamrl_ray.sequences.batch import END, Batch, Context
 from gamrl_ray.storage import Json
+
+if TYPE_CHECKING:
+    from gamrl_ray.models.pretrained.guided import Steering
 
 # Every class keeps some mass, so that its logarithm is finite.
 LEAST_PROBABILITY = 1e-36
@@ -40,6 +45,8 @@ class LmState:
     probs: Tensor = torch.empty(0)
     log_masses: Tensor = torch.empty(0)
     features: Tensor = torch.empty(0)
+    # A guided model's.
+    steering: "Steering | None" = None
 
 
 class LanguageModel(Model):
@@ -62,6 +69,13 @@ class LanguageModel(Model):
     def description(self) -> Json:
         return {}
 
+    def sequences_at_once(self, batching: Batching) -> int:
+        if not batching.prefers_few_operations:
+            return super().sequences_at_once(batching)
+        cached = (self.floats_a_state - 2 * self.symbols) * self.base.model.dtype.itemsize
+        # A step holds about four numbers for each token of the vocabulary, in float32.
+        return max(1, self.base.working_bytes // (cached + 16 * self.symbols))
+
     def network(self) -> Causal:
         """With this model's own weights."""
         return self.base
@@ -71,9 +85,6 @@ class LanguageModel(Model):
 
     def class_of(self, ids: Tensor) -> Tensor:
         return pad(self.classes.of_token, (1, 0), value=END)[ids]
-
-    def class_members(self) -> Tensor:
-        return self.classes.representatives[1:]
 
     def class_ids(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
         """Without the step at the length cap, since running the model there would tell nothing."""
@@ -110,10 +121,14 @@ class LmStepper:
             state.cursor, logits, state.features = self.network.begin(state.context)
         else:
             logits, state.features = self.network.advance(state.cursor, (ids - 1).clamp(min=0))
-        state.probs = probabilities(logits)
+        if state.steering is None:
+            state.probs = probabilities(logits)
+        else:
+            state.probs, state.features = state.steering.step(ids, logits, state.features)
         state.log_masses = self.classes.masses(state.probs).log()
         return state.log_masses.T, state.features.T
 
     def select(self, state: LmState, rows: Tensor) -> LmState:
         cursor = state.cursor and state.cursor.select(rows)
-        return LmState(state.context[rows], state.rows[rows], state.history, cursor)
+        own = LmState(state.context[rows], state.rows[rows], state.history, cursor)
+        return replace(own, steering=state.steering and state.steering.select(rows))

@@ -1,12 +1,13 @@
 """The frozen language model as the prior r."""
 
 from dataclasses import replace
+from functools import cached_property
 
 import torch
 from torch import Tensor
 
 from gamrl_ray.models.devices import batching_for
-from gamrl_ray.models.model import Trace, pick
+from gamrl_ray.models.model import Scores, Trace, pick
 from gamrl_ray.models.pretrained.causal import Causal
 from gamrl_ray.models.pretrained.classes import TokenClasses
 from gamrl_ray.models.pretrained.language_model import (
@@ -15,8 +16,20 @@ from gamrl_ray.models.pretrained.language_model import (
     entries,
     probabilities,
 )
-from gamrl_ray.models.pretrained.traces import Traces, keys_of, packed_trace
+from gamrl_ray.models.pretrained.traces import Key, Traces, keys_of, packed_trace
 from gamrl_ray.sequences.batch import END, Batch, Context
+
+
+class _TracedScores(Scores):
+    policy: "LmPrior"
+
+    @cached_property
+    def tokens(self) -> Tensor:
+        trace, (_, targets, counted) = (
+            self.policy.trace(self.batch),
+            self.policy.class_ids(self.batch),
+        )
+        return (pick(trace.log_masses, targets) + trace.log_within) * counted
 
 
 class LmPrior(LanguageModel):
@@ -33,14 +46,19 @@ class LmPrior(LanguageModel):
         super().__init__(base, classes, prompts, max_length)
         self.traces = Traces(base.embeddings.shape[1], len(classes), max_length)
 
+    def score(self, batch: Batch) -> Scores:
+        return _TracedScores(self, self.in_context(batch))
+
     def draw_within(
         self, state: LmState, classes: Tensor, generator: torch.Generator | None
     ) -> tuple[Tensor, Tensor]:
         ids, log_within = super().draw_within(state, classes, generator)
         if state.history is not None:
-            trace = packed_trace(state.features, state.log_masses, log_within)
-            state.history.append((state.rows, trace))
+            state.history.append((state.rows, self._packed_step(state, ids, log_within)))
         return ids, log_within
+
+    def _packed_step(self, state: LmState, ids: Tensor, log_within: Tensor) -> Tensor:
+        return packed_trace(state.features, state.log_masses, log_within)
 
     def remember(self, state: LmState, batch: Batch) -> Tensor:
         assert state.history
@@ -53,8 +71,15 @@ class LmPrior(LanguageModel):
     def _keep(self, batch: Batch, packed: Tensor) -> tuple[list[Tensor], Tensor]:
         """From traces `[sequence, step, ...]`. Gives each one as it is kept, and its log r."""
         log_probs = self._log_prob_by(self.traces.unpacked(packed.transpose(0, 1)), batch)
-        rows = zip(keys_of(batch), packed, batch.lengths.tolist(), log_probs.tolist(), strict=True)
+        keys = keys_of(batch)
+        scores = self._scores_to_keep(batch, keys, packed, log_probs)
+        rows = zip(keys, packed, batch.lengths.tolist(), scores, strict=True)
         return [self.traces.put(key, own[: n + 1], score) for key, own, n, score in rows], log_probs
+
+    def _scores_to_keep(
+        self, batch: Batch, keys: list[Key], packed: Tensor, log_probs: Tensor
+    ) -> list[float]:
+        return log_probs.tolist()
 
     def _log_prob_by(self, trace: Trace, batch: Batch) -> Tensor:
         _, targets, counted = self.class_ids(batch)
@@ -71,7 +96,7 @@ class LmPrior(LanguageModel):
             0
         ]
 
-    def trace(self, batch: Batch) -> Trace:
+    def packed_traces(self, batch: Batch) -> list[Tensor]:
         """The model runs only for sequences that are not remembered."""
         found = dict(enumerate(map(self.traces.get, keys_of(batch))))
         missing = [row for row, packed in found.items() if packed is None]
@@ -79,7 +104,10 @@ class LmPrior(LanguageModel):
         for rows in (missing[start : start + size] for start in range(0, len(missing), size)):
             part = batch[torch.tensor(rows, device=self.device)]
             found |= zip(rows, self._run_on(part), strict=True)
-        trace = self.traces.stacked([each for each in found.values() if each is not None])
+        return [each for each in found.values() if each is not None]
+
+    def trace(self, batch: Batch) -> Trace:
+        trace = self.traces.stacked(self.packed_traces(batch))
         # A trace that was made again rounds differently. Its first step makes up the difference.
         rounding = torch.zeros_like(trace.log_masses[:, 0])
         rounding[0] = self.log_prob_of_chunk(batch) - self._log_prob_by(trace, batch)

@@ -4,6 +4,7 @@ import functools
 import re
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import dropwhile, takewhile
 
 from gamrl_ray.errors import require
 from gamrl_ray.models.pretrained.chat import as_users_turn, is_tuned_for_chat
@@ -20,6 +21,7 @@ class Tokenizer:
         self.name, self._own = snapshot.name, snapshot.load("AutoTokenizer")
         config = snapshot.load("AutoConfig").get_text_config()
         self.symbols: int = config.vocab_size
+        self.has_encoder: bool = config.is_encoder_decoder
         self.context: int | None = getattr(config, "max_position_embeddings", None)
         # A chat model ends its turn with a token that may not be its tokenizer's own end.
         ends = [self._own.eos_token_id, getattr(config, "eos_token_id", None)]
@@ -36,7 +38,7 @@ class Tokenizer:
         require(self._anchor, f"{self.name} has no tokenizer")
         # SentencePiece marks a text's first word with a space too, which is no part of the text.
         is_marked = self._texts([self._anchor])[0].startswith(" ")
-        self.drops_first_space = starts_text and is_marked
+        self.drops_first_space = (starts_text or self.has_encoder) and is_marked
 
     @property
     def template(self) -> str:
@@ -84,11 +86,22 @@ class Tokenizer:
 
         return [exact(n, x) if "\ufffd" in x else x.encode() for n, x in enumerate(self.pieces)]
 
+    def without_padding(self, row: list[int]) -> list[int]:
+        """Of a prompt that was padded on the left. A padding token may also be the first of it."""
+        fillers = {self._own.pad_token_id, *self.ends}
+        own = list(dropwhile(fillers.__contains__, row))
+        opening = list(takewhile(fillers.__contains__, self._prompt("a" * bool(own), False)))
+        return (opening if len(own) < len(row) else []) + own
+
+    def text_of(self, tokens: list[int]) -> str:
+        return str(self._own.decode(tokens, skip_special_tokens=True))
+
     def prompts(self, texts: Sequence[str], chat: bool, length: int) -> Batch:
         rows = [self._prompt(text, chat) for text in texts]
         for text, row in zip(texts, rows, strict=True):
+            longest = max(len(row), length + 2) if self.has_encoder else len(row) + length
             require(
-                self.context is None or len(row) + length <= self.context,
+                self.context is None or longest <= self.context,
                 f"the prompt {text[:30]!r} has {len(row):,} token(s), and with --length {length} "
                 f"that is past {self.name}'s context of {self.context}",
             )

@@ -20,8 +20,10 @@ def packed_trace(features: Tensor, log_masses: Tensor, log_within: Tensor) -> Te
 
 def keys_of(batch: Batch) -> list[Key]:
     assert batch.context is not None
-    prompts = [hash(tuple(row)) for row in batch.context.inputs.rows()]
-    pairs = zip(batch.context.index.tolist(), batch.rows(), strict=True)
+    context, (used, places) = batch.context, batch.context.index.unique(return_inverse=True)
+    own = zip(context.inputs[used].rows(), used.tolist(), strict=True)
+    prompts = [hash((*row, context.prompt(index).fields)) for row, index in own]
+    pairs = zip(places.tolist(), batch.rows(), strict=True)
     return [(prompts[index], *row) for index, row in pairs]
 
 
@@ -33,6 +35,8 @@ class Traces:
         self.capacity = max(64, KEPT_FLOATS // (sum(self.sizes) * max_length))
         self._packed: OrderedDict[Key, Tensor] = OrderedDict()
         self.log_probs: OrderedDict[Key, float] = OrderedDict()
+        # Those that a preparation has stored, in float16. They are never dropped.
+        self.banked: dict[Key, Tensor] = {}
 
     def __deepcopy__(self, memo: object) -> "Traces":
         return self
@@ -40,22 +44,27 @@ class Traces:
     def get(self, key: Key) -> Tensor | None:
         if key in self._packed:
             self._packed.move_to_end(key)
-        return self._packed.get(key)
+        return self._packed.get(key, self.banked.get(key))
 
     def put(self, key: Key, packed: Tensor, log_prob: float) -> Tensor:
         kept = self._packed[key] = packed.clone()
         self._packed.move_to_end(key)
-        self.log_probs.setdefault(key, log_prob)
-        self.log_probs.move_to_end(key)
+        self.first_score(key, log_prob)
         if len(self._packed) > self.capacity:
             self._packed.popitem(last=False)
+        return kept
+
+    def first_score(self, key: Key, log_prob: float) -> float:
+        """A sequence keeps the log-probability that it first had, whatever rounding gives later."""
+        first = self.log_probs.setdefault(key, log_prob)
+        self.log_probs.move_to_end(key)
         if len(self.log_probs) > KEPT_SCORES:
             self.log_probs.popitem(last=False)
-        return kept
+        return first
 
     def stacked(self, packed: list[Tensor]) -> Trace:
         """With 0 after a sequence's end."""
-        return self.unpacked(pad_sequence(packed))
+        return self.unpacked(pad_sequence([each.float() for each in packed]))
 
     def unpacked(self, packed: Tensor) -> Trace:
         """From `[step, sequence, ...]`."""

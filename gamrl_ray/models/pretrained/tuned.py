@@ -4,6 +4,7 @@ import copy
 import warnings
 from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -12,7 +13,7 @@ from gamrl_ray.errors import UserError
 from gamrl_ray.models.model import Scores
 from gamrl_ray.models.network import NEVER
 from gamrl_ray.models.pretrained.causal import Causal
-from gamrl_ray.models.pretrained.language_model import LanguageModel, entries
+from gamrl_ray.models.pretrained.language_model import LanguageModel
 from gamrl_ray.models.pretrained.prior import LmPrior
 from gamrl_ray.models.pretrained.snapshots import library
 from gamrl_ray.seeding import global_stream
@@ -30,8 +31,17 @@ class LmTunedScores(Scores):
         (self._ends,) = (policy.classes.of_token == END).nonzero(as_tuple=True)
 
     @cached_property
+    def _forced(self) -> tuple[Tensor, Tensor]:
+        logits, features = self.policy.network().forced(self.batch, len(self.targets))
+        return logits.log_softmax(2), features.detach()
+
+    @property
     def _by_token(self) -> Tensor:
-        return self.policy.network().forced(self.batch, len(self.targets))[0].log_softmax(2)
+        return self._forced[0]
+
+    @cached_property
+    def features(self) -> Tensor:
+        return self._forced[1].transpose(0, 1)
 
     @cached_property
     def next_tokens(self) -> Tensor:
@@ -41,9 +51,15 @@ class LmTunedScores(Scores):
 
     @cached_property
     def tokens(self) -> Tensor:
-        chosen = entries(self._by_token, (self.targets.T - 1).clamp(min=0)).T
-        end = self._by_token[..., self._ends].logsumexp(2).T
-        return end.where(self.targets == END, chosen) * self.counted
+        # One gather, since each has a gradient as large as all the logits.
+        ends = self._ends.expand(*self.targets.T.shape, -1)
+        picked = self._by_token.gather(
+            2, torch.cat([(self.targets.T[..., None] - 1).clamp(min=0), ends], 2)
+        )
+        return (
+            picked[..., 1:].logsumexp(2).T.where(self.targets == END, picked[..., 0].T)
+            * self.counted
+        )
 
 
 class LmTuned(LanguageModel):
@@ -72,10 +88,14 @@ class LmTuned(LanguageModel):
         return LmTunedScores(self, self.in_context(batch))
 
 
+def lora_config(rank: int, **more: object) -> Any:
+    return library("peft").LoraConfig(r=rank, lora_alpha=rank, target_modules="all-linear", **more)
+
+
 def _with_adapters(base: Causal, rank: int, seed: int) -> Causal:
     peft = library("peft")
     model = copy.deepcopy(base.model, {id(each): each for each in base.model.parameters()})
-    config = peft.LoraConfig(r=rank, lora_alpha=rank, target_modules="all-linear")
+    config = lora_config(rank)
     with global_stream(seed, "lora"), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "fan_in_fan_out")  # peft sets it right by itself
         try:

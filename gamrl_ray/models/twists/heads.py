@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn.functional import embedding, normalize
 
 from gamrl_ray.models.network import Network
+from gamrl_ray.models.pretrained.guided import NEEDS
 from gamrl_ray.models.pretrained.prior import LmPrior
 from gamrl_ray.models.twists.memory import UNITS as MEMORY_UNITS
 from gamrl_ray.models.twists.memory import Memory
@@ -115,6 +116,7 @@ class EmbeddingHead(Head):
     automaton_classes: Tensor
 
     def __init__(self, scales: HeadScales, table: TwistTable, seed: int) -> None:
+        """It takes its sizes from the table, and the classes that share weights of their own."""
         super().__init__()
         self.scales, (classes, units) = scales, scales.embeddings.shape
         self.register_buffer("automaton_classes", table.classes.data, persistent=False)
@@ -142,3 +144,16 @@ class EmbeddingHead(Head):
         self, own: Any, position: int, inputs: Tensor, states: Tensor, features: Tensor
     ) -> Tensor:
         return self._log_twists(self.by_position[position], states, features.T)
+
+
+class GuidedHead(EmbeddingHead):
+    """On a guided model, whose last feature tells how much of the target is still to be met."""
+
+    def __init__(self, scales: HeadScales, labels: Tensor, max_length: int, seed: int) -> None:
+        """Classes that have the same label move the requirements' automaton alike."""
+        moves = labels.new_zeros(len(NEEDS) + 1, int(labels.max()) + 1)
+        super().__init__(scales, TwistTable(labels, moves, torch.empty(max_length + 1)), seed)
+
+    def _log_twists(self, by_position: Tensor, states: Tensor, features: Tensor) -> Tensor:
+        own = features[..., : len(self.scales.mean)]
+        return super()._log_twists(by_position, features[..., -1].long(), own)

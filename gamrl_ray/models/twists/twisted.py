@@ -69,6 +69,14 @@ class Twisted(Model):
     def class_of(self, ids: Tensor) -> Tensor:
         return self.prior.class_of(ids)
 
+    def sequences_at_once(self, batching: Batching) -> int:
+        if self.has_cheap_steps:
+            return super().sequences_at_once(batching)
+        return self.prior.sequences_at_once(batching)
+
+    def draw_start(self, state: "TwistState", generator: torch.Generator | None) -> Tensor | float:
+        return self.prior.draw_start(state.prior, generator)
+
     def draw_within(
         self, state: "TwistState", classes: Tensor, generator: torch.Generator | None
     ) -> tuple[Tensor, Tensor | float]:
@@ -78,7 +86,7 @@ class Twisted(Model):
         return self.prior.remember(state.prior, batch)
 
     def description(self) -> Json:
-        return {"is_calibrated": self.is_calibrated}
+        return {"is_calibrated": self.is_calibrated, "prior": self.prior.kind}
 
     def stored_tensors(self) -> dict[str, Tensor]:
         """Without the prior, which a run stores by itself."""
@@ -101,12 +109,18 @@ class TwistScores(Scores):
         """The prior's trace, and then the table's and the head's `[step, class, sequence]`."""
         trace, table = self.policy.prior.trace(self.batch), self.policy.table
         states = table.states(self._before)
-        increments = table.at(torch.arange(len(states), device=states.device)[:, None], states)
+        increments = trace.log_masses.new_zeros(()).expand_as(trace.log_masses)
+        if table.increments.shape[1:] != (1, 1):
+            increments = table.at(torch.arange(len(states), device=states.device)[:, None], states)
         return trace, increments, self.policy.head(self._before, states, trace.features)
 
     @cached_property
     def _next_classes(self) -> Tensor:
         trace, increments, learned = self._parts
+        if not self.policy.has_cheap_steps:
+            # With thousands of classes, which lie side by side, softmax is quicker along them.
+            logits = (learned + trace.log_masses + increments).transpose(1, 2)
+            return logits.log_softmax(2).transpose(1, 2)
         return (trace.log_masses + increments + learned).log_softmax(1)
 
     @cached_property
@@ -126,6 +140,10 @@ class TwistScores(Scores):
 
             return twist_tokens(walker, cast(DenseHead, self.policy.head), self.targets)
         return (pick(self._next_classes, self._chosen) + self._parts[0].log_within) * self.counted
+
+    @cached_property
+    def features(self) -> Tensor:
+        return self._parts[0].features
 
     @cached_property
     def prior_prefixes(self) -> Tensor:

@@ -10,13 +10,22 @@ import torch
 
 from gamrl_ray.errors import require
 from gamrl_ray.features.feature import Feature, measure_all
-from gamrl_ray.features.specs import classifier_of, names_a_function, parse_feature, parse_moments
-from gamrl_ray.models.pretrained.causal import parameter_count
+from gamrl_ray.features.specs import (
+    Resources,
+    classifier_of,
+    fields_in,
+    names_a_function,
+    parse_feature,
+    parse_moments,
+    read_files,
+)
+from gamrl_ray.models.pretrained.loading import parameter_count
 from gamrl_ray.models.pretrained.snapshots import Access, Snapshot
 from gamrl_ray.models.pretrained.tokenizer import Tokenizer, tokenizer_of
 from gamrl_ray.options import argument, option
 from gamrl_ray.seeding import CPU
-from gamrl_ray.sequences.batch import Batch, Context
+from gamrl_ray.sequences.batch import Batch, Context, Prompt
+from gamrl_ray.sequences.prompts import read_rows
 from gamrl_ray.sequences.readers import Format, Source, format_of, header_option, read_texts
 from gamrl_ray.sequences.tables import Header
 from gamrl_ray.sequences.text import composed, read_lines
@@ -27,12 +36,13 @@ from gamrl_ray.user_code.fingerprints import fingerprint
 from gamrl_ray.user_code.importing import import_function
 
 MAX_LENGTH, MAX_PROMPTS, UNSEEN_SHARE = 1024, 100_000, 0.2
+KL_COEF = 0.1
 PROBE = ("", "She said: it was 7.", " a b\n")
 
 
 @dataclass(frozen=True)
 class LmOptions(DistributionTask):
-    model: str = argument("a causal language model: its id on the Hugging Face hub, or a folder")
+    model: str = argument("a language model: its id on the Hugging Face hub, or a folder")
     length: int = option(16, "the cap on new tokens", least=1, most=MAX_LENGTH)
     prompt: str = option("", "what every sample follows")
     prompts: Path | None = option(None, "or a file of prompts; a fifth is held out")
@@ -41,9 +51,14 @@ class LmOptions(DistributionTask):
     feature: tuple[str, ...] = option((), "features to match to the examples")
     examples: Path | None = option(None, "a file of example texts")
     _: KW_ONLY
+    reward: str | None = option(None, "score:MODEL:LABEL or module:function, to tilt the model by")
+    kl_coef: float = option(
+        KL_COEF, "β: the reward that a nat of KL from the prior costs", least=1e-6
+    )
+    prompt_template: str | None = option(None, "each row's prompt, with {name} for its fields")
     # Not a setting to search, since each kind has a learning rate and a memory of its own.
-    policy: Literal["twisted", "lora", "copy"] = option(
-        "twisted", "learn a twist, or fine-tune adapters or all weights"
+    policy: Literal["auto", "twisted", "lora", "copy"] = option(
+        "auto", "a twist, adapters or all weights; auto is a twist, but lora for RL on a reward"
     )
     lora_rank: int = option(8, "of LoRA's adapters", least=1, most=1024, tunes="training")
     column: str | None = option(None, "of those files: a name, a number, or a key like prompt.text")
@@ -61,7 +76,11 @@ class LmOptions(DistributionTask):
     def __post_init__(self) -> None:
         object.__setattr__(self, "model", str(self.model))
         super().__post_init__()
-        require(self.specs, "give at least one --feature, --moment or --require")
+        require(self.specs, "give at least one --feature, --moment, --require or --reward")
+        require(self.reward or self.kl_coef == KL_COEF, "--kl-coef goes with --reward")
+        require(
+            self.prompts or self.prompt_template is None, "--prompt-template goes with --prompts"
+        )
         require(not (self.prompt and self.prompts), "give either --prompt or --prompts")
         require(self.prompts or self.examples or not self.column, "--column goes with a file")
         require(bool(self.feature) == bool(self.examples), "--feature and --examples go together")
@@ -76,7 +95,32 @@ class LmOptions(DistributionTask):
 
     @property
     def specs(self) -> list[str]:
+        return list(dict.fromkeys([*self.feature_specs, *filter(None, [self.reward])]))
+
+    @property
+    def feature_specs(self) -> list[str]:
         return list(dict.fromkeys(self.weighted_specs + self.required_specs))
+
+    @property
+    def fields(self) -> list[str]:
+        """Those of a row that the features use."""
+        return (
+            sorted({name for spec in self.specs for name in fields_in(spec)})
+            if self.prompts
+            else []
+        )
+
+    @cached_property
+    def resources(self) -> Resources:
+        files, continues = (
+            read_files(self.specs, bool(self.prompts)),
+            not (self.uses_chat or self.tokenizer.has_encoder),
+        )
+        return Resources(files, self.snapshots, bool(self.prompts), continues)
+
+    @property
+    def varies_by_prompt(self) -> bool:
+        return any(each.given for each in self.parsed(self.specs).values())
 
     @cached_property
     def snapshots(self) -> dict[str, Snapshot]:
@@ -105,30 +149,35 @@ class LmOptions(DistributionTask):
         )
         return [unused] if is_unused and (self.prompt or self.prompts) else []
 
-    def _texts_in(self, path: Path) -> list[str]:
+    def _source(self, path: Path) -> Source:
         """With two files, one that is plain lines has no use for --column."""
         source = Source(path, self.column, self.format, header=self.header)
         if self.prompts and self.examples:
             is_plain = format_of(replace(source, column=None), read_lines(path)) == "lines"
             source = replace(source, column=None) if is_plain else source
-        return read_texts(source).texts
+        return source
 
     def parsed(self, specs: list[str]) -> dict[str, Feature]:
-        return {spec: parse_feature(spec, self.tokenizer, self.snapshots) for spec in specs}
+        return {spec: parse_feature(spec, self.tokenizer, self.resources) for spec in specs}
 
     @cached_property
-    def split_prompts(self) -> tuple[list[str], list[str]]:
+    def split_prompts(self) -> tuple[list[Prompt], list[Prompt]]:
         """Those for training, and those that it never sees. They are the same for every seed."""
-        texts = sorted(set(self._texts_in(self.prompts))) if self.prompts else [self.prompt]
+        texts = [Prompt(self.prompt)]
+        if self.prompts:
+            rows = read_rows(self._source(self.prompts), self.prompt_template, self.fields)
+            texts = sorted({row.prompt for row in rows})
         require(len(texts) <= MAX_PROMPTS, f"{self.prompts} is past {MAX_PROMPTS:,} prompts")
         self.contexts(texts)  # which refuses one that is too long
         random.Random("prompts").shuffle(texts)
         unseen = max(round(UNSEEN_SHARE * len(texts)), len(texts) > 1)
         return texts[unseen:], texts[:unseen]
 
-    def contexts(self, prompts: list[str], device: torch.device = CPU) -> Context:
-        tokens = self.tokenizer.prompts(prompts, self.uses_chat, self.length)
-        return Context.each(tokens.to(device), 1, prompts)
+    def contexts(self, prompts: list[Prompt], device: torch.device = CPU) -> Context:
+        tokens = self.tokenizer.prompts(
+            [each.text for each in prompts], self.uses_chat, self.length
+        )
+        return Context.of(tokens.to(device), prompts)
 
     def _encoded(self, texts: list[str]) -> Batch:
         return Batch.of([self.tokenizer.tokens_of(text)[: self.length] for text in texts])
@@ -138,8 +187,9 @@ class LmOptions(DistributionTask):
         """Of each example's first `length` tokens, since no sample has more."""
         if not self.examples:
             return {}
-        features = self.parsed(self.specs)
-        examples = self._encoded(self._texts_in(self.examples))
+        require(not self.varies_by_prompt, "--examples have no prompts, which a feature needs")
+        features = self.parsed(self.feature_specs)
+        examples = self._encoded(read_texts(self._source(self.examples)).texts)
         means = measure_all([*features.values()], examples).mean(0)
         return dict(zip(features, means.tolist(), strict=True))
 
@@ -155,7 +205,7 @@ class LmOptions(DistributionTask):
         made = {
             "fixed date": "strftime_now" in template,
             "no reasoning": "think" in template,
-            "no last space": any(x.endswith(" ") for each in self.split_prompts for x in each),
+            "no last space": any(x.text.endswith(" ") for each in self.split_prompts for x in each),
             "no first space": self.tokenizer.drops_first_space,
         }
         return [name for name, is_made in made.items() if is_made]
@@ -168,14 +218,21 @@ class LmOptions(DistributionTask):
             "trust_remote_code",
             "allow_pickle",
         )
-        apart += "column", "format", "header"
+        apart += "column", "format", "header", "prompt_template"
+        apart += () if self.reward else ("reward", "kl_coef")
         options = {k: v for k, v in super().identity().items() if k not in apart}
+        if self.policy == "auto" and not self.reward:
+            options["policy"] = "twisted"
+        options |= {"files": digest(self.resources.files)} if self.resources.files else {}
         options["chat"] = self.uses_chat if self.tokenizer.template else self.chat is not False
         options |= {"adjustments": self._adjustments} if self._adjustments else {}
         probe, features = self._encoded(list(PROBE)), self.parsed(self.specs)
         code = {x: snapshot.revision for x, snapshot in self.snapshots.items() if x != self.model}
         for spec in filter(names_a_function, self.specs):
-            code[spec] = fingerprint(import_function(spec), features[spec].measure(probe).tolist())
+            # A reward may refuse texts that no model would write.
+            values = [] if spec == self.reward else features[spec].measure(probe).tolist()
+            code[spec] = fingerprint(import_function(spec), values)
         own = self.snapshots[self.model]
         found = {"model": Path(own.name).name, "revision": own.revision, "code": code}
-        return options | found | {"file": digest([self.split_prompts, self.example_moments])}
+        prompts = [[x if x.fields else x.text for x in each] for each in self.split_prompts]
+        return options | found | {"file": digest([prompts, self.example_moments])}

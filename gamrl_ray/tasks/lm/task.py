@@ -1,59 +1,61 @@
 """A GAM whose prior is a pretrained language model, and a policy that samples it."""
 
 import math
-import random
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import torch
 
-from gamrl_ray import progress
 from gamrl_ray.algorithms.dpg_actor_critic import DpgActorCritic
 from gamrl_ray.checkpoints import add_tensors
-from gamrl_ray.energy.target import gam_terms
 from gamrl_ray.errors import require
-from gamrl_ray.evaluation.assessment import Assessment
-from gamrl_ray.evaluation.metrics import Evaluation, moments_with_errors, observe
+from gamrl_ray.evaluation.assessment import Assessment, mean_over_contexts
+from gamrl_ray.evaluation.metrics import Evaluation
 from gamrl_ray.evaluation.misses import Goals
+from gamrl_ray.evaluation.rewards import BEST_OF, correction_figures
+from gamrl_ray.features.calls import CALLS
 from gamrl_ray.features.feature import measure_all
 from gamrl_ray.features.specs import function_of, parse_moments
 from gamrl_ray.inference.pool import Pool
 from gamrl_ray.inference.quasi_rejection import Pilot
 from gamrl_ray.models.model import Model
-from gamrl_ray.models.pretrained.causal import (
-    Causal,
+from gamrl_ray.models.pretrained.causal import Causal, working_bytes
+from gamrl_ray.models.pretrained.loading import (
     activations_a_token,
     load_within_memory,
     parameter_count,
 )
 from gamrl_ray.models.pretrained.prior import LmPrior
 from gamrl_ray.models.pretrained.tuned import LmTuned
-from gamrl_ray.models.twists.twisted import Twisted
-from gamrl_ray.results.layout import Layout, Panel, Quantity
-from gamrl_ray.results.model_files import keep_private
+from gamrl_ray.options import Space, Tunable
+from gamrl_ray.results.layout import Layout
 from gamrl_ray.results.records import Point, Replicate
 from gamrl_ray.seeding import stream
 from gamrl_ray.sequences.vocabulary import Codec
 from gamrl_ray.storage import Bundle, Json
-from gamrl_ray.tasks.base import Needs
+from gamrl_ray.tasks.base import Needs, Outcome, Report
+from gamrl_ray.tasks.lm.bank import TRACES
+from gamrl_ray.tasks.lm.layout import lm_layout
 from gamrl_ray.tasks.lm.options import LmOptions
-from gamrl_ray.tasks.lm.preparing import Fitted, LmFitter
-from gamrl_ray.tasks.lm.stored import LmDescription, StoredLm, store_pool
+from gamrl_ray.tasks.lm.preparation import Preparation
+from gamrl_ray.tasks.lm.stored import StoredLm
 from gamrl_ray.tasks.lm.text_metrics import diversity, word_positions
-from gamrl_ray.tasks.matching.layout import KL, TARGET_CE, layout
 from gamrl_ray.training.algorithm import Algorithm
+from gamrl_ray.training.off_policy import OffPolicy
 from gamrl_ray.training.on_policy import OnPolicy
 from gamrl_ray.training.problem import Problem, Traits
+from gamrl_ray.training.rollouts import Rollouts
 from gamrl_ray.training.schedule import Schedule
 from gamrl_ray.user_code.fingerprints import modules_of
 
 LEARNING_RATES = {"twisted": 1e-2, "lora": 1e-3, "copy": 2e-5}
 FEWEST_SAMPLES, MOST_SAMPLES = 64, 1_000_000
-# Training takes a prompt for each of these many samples, and so does the evaluation.
-SAMPLES_A_PROMPT, FEWEST_ASSESSED = 64, 4
 # The weights, their average, the best, the proposal, gradients, Adam's two moments, and r.
 COPIES_IN_FINE_TUNING = 8
-WORKING_BYTES = 2 * 2**30
+COSTED_PROMPTS, TIMED_DRAWS = 8, 32
+# CUDA's own, and the traces.
+SPARE_BYTES = 3 * 2**29
 
 
 @dataclass(frozen=True)
@@ -68,14 +70,35 @@ class LmTask(LmOptions):
         return (4000,)
 
     def default_algorithms(self) -> tuple[str, ...]:
-        return ("dpg_off", "dpg_baseline")
+        return ("ppo", "grpo", "rloo", "dpg") if self.reward else ("dpg_off", "dpg_baseline")
+
+    def default_algorithm(self) -> str:
+        return "dpg" if self.reward else super().default_algorithm()
 
     def algorithms(self) -> Mapping[str, Algorithm]:
         suitable = {k: v for k, v in self.ALGORITHMS.items() if not isinstance(v, DpgActorCritic)}
-        return {name: replace(x, lr=LEARNING_RATES[self.policy]) for name, x in suitable.items()}
+        # The variant of DPG that suits the policy. A reward's own objective is the reverse KL.
+        name = "dpg_baseline" if self.is_twisted() else "dpg_off"
+        if self.reward and self.is_twisted() and self.masks_every_zero():
+            name = "f_dpg_reverse_kl"
+        suitable["dpg"] = suitable[name]
+        return {
+            name: replace(x, lr=LEARNING_RATES[self._policy(x)]) for name, x in suitable.items()
+        }
+
+    def _policy(self, algorithm: Algorithm | None) -> str:
+        """By default RL fine-tunes the prior itself, as it is used elsewhere."""
+        if self.policy != "auto":
+            return self.policy
+        return "lora" if self.reward and isinstance(algorithm, Rollouts) else "twisted"
 
     def is_twisted(self, algorithm: Algorithm | None = None) -> bool:
-        return self.policy == "twisted"
+        return self._policy(algorithm) == "twisted"
+
+    def space(self, algorithm: Tunable) -> Space:
+        """The bank stands in for the proposal, so there is nothing to swap."""
+        keeps_swaps = isinstance(algorithm, OffPolicy) and algorithm.by_token
+        return {k: v for k, v in super().space(algorithm).items() if keeps_swaps or "swap" not in k}
 
     def default_schedule(self) -> Schedule:
         return Schedule(1, 8, 32, averaged_updates=10, target_ess=256, linear_decay=True)
@@ -92,22 +115,24 @@ class LmTask(LmOptions):
         return own
 
     def _sized(self, size: int, algorithm: Algorithm, most_draws: int = MOST_SAMPLES) -> Schedule:
-        schedule = self.schedule()
+        schedule = self.schedule(algorithm)
         draws = min(schedule.target_ess, most_draws, size // 8)
         updates = math.ceil(schedule.round_updates * draws / schedule.target_ess)
-        if isinstance(algorithm, OnPolicy):
-            updates = math.ceil(draws / schedule.batch_size)
+        if isinstance(algorithm, OnPolicy | Rollouts):
+            updates = math.ceil(draws / schedule.batch_size) * getattr(algorithm, "epochs", 1)
         cap = self.max_updates or updates * (size // draws)
         return replace(
             schedule, max_updates=cap, round_updates=updates, target_ess=draws, max_draws=draws
         )
 
     def traits(self) -> Traits:
-        bounded = all(each.span for each in self.parsed(self.weighted_specs).values())
+        tilting = [*self.weighted_specs, *filter(None, [self.reward])]
+        bounded = all(each.span for each in self.parsed(tilting).values())
         return Traits(bounded, positive=not self.require, fitted_to_data=False, has_data=False)
 
     def masks_every_zero(self) -> bool:
-        return all(each.automaton for each in self.parsed(self.required_specs).values())
+        first = self.split_prompts[0][0]
+        return all(each.at(first).automaton for each in self.parsed(self.required_specs).values())
 
     def check(self, size: int, algorithm: Algorithm) -> None:
         require(
@@ -115,6 +140,10 @@ class LmTask(LmOptions):
             f"the size (training's draws) must be from {FEWEST_SAMPLES} to {MOST_SAMPLES:,}",
         )
         require(not isinstance(algorithm, DpgActorCritic), "dpg_actor_critic does not suit lm")
+        require(
+            self.precision != "bfloat16" or self.is_twisted(algorithm) == self.is_twisted(),
+            "--precision bfloat16 is for twists: give --policy",
+        )
         super().check(size, algorithm)
 
     def needs(self) -> Needs:
@@ -123,16 +152,22 @@ class LmTask(LmOptions):
 
     def _gpu_bytes(self) -> int:
         each = 2 if self.is_twisted() and self.precision == "bfloat16" else 4
-        weights = each * self._copies * parameter_count(self.snapshots[self.model])
-        return weights + self._activation_bytes() + WORKING_BYTES
+        weights = each * parameter_count(self.snapshots[self.model])
+        return (
+            weights * self._copies + self._activation_bytes() + working_bytes(weights) + SPARE_BYTES
+        )
 
     def _activation_bytes(self) -> int:
         """What an update keeps for its backward pass. A twist's runs no part of the model."""
-        if self.is_twisted():
+        if self._has_only_twists:
             return 0
         prompts = self.contexts(self.split_prompts[0]).inputs
         tokens = self.schedule().batch_size * (prompts.width + self.length)
         return 4 * tokens * activations_a_token(self.snapshots[self.model])
+
+    @property
+    def _has_only_twists(self) -> bool:
+        return self.is_twisted(Rollouts())
 
     @property
     def _copies(self) -> int:
@@ -141,6 +176,7 @@ class LmTask(LmOptions):
     def _dtype(self, device: torch.device) -> torch.dtype:
         """r cancels in a twist's weights, so rounding it moves p a little and biases nothing."""
         is_native = device.type == "cuda" and torch.cuda.is_bf16_supported(False)
+        is_native = is_native and self._has_only_twists
         is_half = self.precision == "bfloat16" or (self.precision == "auto" and is_native)
         return torch.bfloat16 if is_half and self.is_twisted() else torch.float32
 
@@ -149,140 +185,50 @@ class LmTask(LmOptions):
         return load_within_memory(snapshot, device, self._dtype(device), self._copies)
 
     def layout(self) -> Layout:
-        shown = [Quantity(spec, f"moment_policy:{spec}") for spec in self.specs]
-        shown += [
-            Quantity("KL(π‖r)", "kl_from_prior"),
-            Quantity("KL on unseen prompts", "kl_unseen"),
-        ]
-        shown += [Quantity("distinct bigrams", "distinct_2"), Quantity("self-BLEU", "self_bleu")]
-        return layout(
-            objective=TARGET_CE,
-            size_label="samples",
-            ratios=[],
-            panels=[Panel("kl", "KL from p", "kl", {"r": "kl_prior"})]
-            + [Panel.of_moments(number, spec) for number, spec in enumerate(self.specs)],
-            comparison=[KL, *shown],
-            notes=["KL is in nats a sequence, given its prompt."],
-        )
-
-    def _trained_prompts(self, size: int) -> list[str]:
-        return self.split_prompts[0][: size // SAMPLES_A_PROMPT]
-
-    def _populations(self, size: int) -> dict[str, list[str]]:
-        """The prompts that figures are means over, by the name of their reference samples."""
-        kinds = {
-            "reference": self._trained_prompts(size),
-            "reference_unseen": self.split_prompts[1],
-        }
-        return {name: texts for name, texts in kinds.items() if texts}
-
-    def _assessed(self, size: int, population: str) -> dict[str, str]:
-        """A random choice of its prompts, by the names of their reference samples."""
-        texts = self._populations(size)[population]
-        count = max(size // 4 // SAMPLES_A_PROMPT, FEWEST_ASSESSED)
-        chosen = random.Random("assessed").sample(texts, count) if len(texts) > count else texts
-        return {f"{population} {n}": text for n, text in enumerate(chosen)}
+        return lm_layout(self.feature_specs, bool(self.reward), bool(self.split_prompts[1]))
 
     def prepare(self, replicate: Replicate, device: torch.device) -> Bundle:
-        size, generator = replicate.size, stream(replicate.seed, "weights", device)
-        texts, specs = self._trained_prompts(size), {spec: spec for spec in self.weighted_specs}
-        terms = gam_terms(self.parsed(self.specs).__getitem__, specs, {}, self.required_specs)
-        model = self._base(device), self.tokenizer.ends, self.contexts(texts, device), self.length
-        fitter = LmFitter(*model, terms, [*self.targets.values()], generator)
-        fitted = fitter.fit(min(max(size // 16, 32), 384), size // (2 if self.targets else 4))
-        bundle, room = self._described(fitted, texts), fitted.prior.traces.capacity // 3
-        validation = fitted.pool.thinned_to(min(max(size // 16, 32), 500, room), generator)
-        store_pool(bundle, "validation", validation, fitted.prior)
-        metrics = bundle.info["metrics"]
-        metrics |= moments_with_errors("prior", observe(fitted.target.features, fitted.from_prior))
-        metrics |= {f"moment_data:{name}": mean for name, mean in self.example_moments.items()}
-        generator = stream(replicate.seed, "reference", device)
-        with progress.stage("drawing the reference sample"):
-            for assessed in (self._assessed(size, each) for each in self._populations(size)):
-                for name, text in assessed.items():
-                    draws = max(size // 4 // len(assessed), 32)
-                    pool = self._sample_of_p(fitted, text, draws, generator)
-                    threshold = pool.threshold_for(fitted.prior.traces.capacity // 2)
-                    store_pool(bundle, name, pool.thinned(threshold, generator), fitted.prior)
-                    bundle.info[name]["threshold"] = threshold
-        if self.prompts:
-            keep_private(bundle, "prompts", "validation")
-        return bundle
-
-    def _sample_of_p(
-        self, fitted: Fitted, prompt: str, draws: int, generator: torch.Generator
-    ) -> Pool:
-        proposal = fitted.proposal.given(self.contexts([prompt], generator.device))
-        pool = Pool.draw(fitted.target, proposal, draws, generator)
-        while not pool.ess and pool.draws < 16 * draws:  # one prompt may be far harder than most
-            pool = Pool.concat([pool, Pool.draw(fitted.target, proposal, pool.draws, generator)])
-        require(pool.ess, f"no sample after {prompt[:30]!r} meets the requirements: raise --size")
-        return pool
-
-    def _described(self, fitted: Fitted, prompts: list[str]) -> Bundle:
-        table = fitted.proposal.table if isinstance(fitted.proposal, Twisted) else None
-        warnings, offered = list(fitted.warnings), len(self.split_prompts[0])
-        if len(prompts) < offered:
-            warnings.append(f"training has {len(prompts)} of its {offered} prompts: raise --size")
-        info = LmDescription(
-            kind="lm",
-            model=self.model,
-            snapshots={
-                k: {"name": v.name, "revision": v.revision} for k, v in self.snapshots.items()
-            },
-            remote_code=self.trust_remote_code,
-            pickles=self.allow_pickle,
-            length=self.length,
-            precision=self.precision,
-            chat=self.uses_chat,
-            drops_first_space=self.tokenizer.drops_first_space,
-            prompts=prompts,
-            energy={
-                "kind": "gam",
-                "features": {spec: spec for spec in self.weighted_specs},
-                "weights": fitted.target.weights,
-                "required": self.required_specs,
-                "targets": self.targets,
-            },
-            log_z=fitted.log_z.tolist(),
-            metrics={},
-            warnings=warnings,
-        )
-        bundle = Bundle({**info})
-        scales = {"mean": fitted.scales.mean, "deviation": fitted.scales.deviation}
-        add_tensors(bundle, "prior", scales | {"classes": fitted.prior.classes.of_token.int()})
-        add_tensors(bundle, "table", table.state_dict() if table else {})
-        return bundle
+        return Preparation(self, replicate, self._base(device)).bundle()
 
     def evaluation(
         self, prepared: Bundle, replicate: Replicate, device: torch.device
     ) -> Evaluation:
-        stored, size = StoredLm(prepared, self.snapshots, self._base(device)), replicate.size
+        stored = StoredLm(prepared, self.snapshots, self._base(device))
         start: Model = (
             stored.twist(replicate.seed, self.automata)
             if self.is_twisted()
-            else LmTuned(
-                stored.prior, self.lora_rank if self.policy == "lora" else None, replicate.seed
-            )
+            else self._tuned(stored.prior, self.policy, replicate.seed)
         )
         problem = stored.problem(start)
         seen, *unseen = (
             Evaluation(
                 problem,
-                [stored.reference(*each) for each in self._assessed(size, name).items()],
+                list(map(stored.reference, each["references"])),
                 stored.target.features,
                 goals=Goals(self.targets, parse_moments(self.moment), self.required_specs),
-                samples=min(max(size // 4, 64), 2000),
-                population=len(prompts),
+                samples=each["samples"],
+                population=each["prompts"],
+                proposal=stored.calibrated,
             )
-            for name, prompts in self._populations(size).items()
+            for each in prepared.info["populations"]
         )
         return replace(seen, unseen=unseen[0] if unseen else None)
+
+    def _tuned(self, prior: LmPrior, policy: str, seed: int) -> LmTuned:
+        return LmTuned(prior, self.lora_rank if policy == "lora" else None, seed)
 
     def first_policy(
         self, problem: Problem, algorithm: Algorithm, seed: int
     ) -> tuple[Model, list[str]]:
-        return problem.start, []
+        start, prior = problem.start, problem.target.prior
+        if not (self.reward and isinstance(algorithm, Rollouts)):
+            return start, []
+        assert isinstance(prior, LmPrior)
+        start = self._tuned(prior, "lora", seed) if self.policy == "auto" else start
+        # RL needs no prompt's Z, so it has all the prompts, as the token scores had.
+        return start if self.varies_by_prompt else start.given(
+            self.contexts(self.split_prompts[0], start.device)
+        ), []
 
     def schedule_for(self, problem: Problem, algorithm: Algorithm, size: int) -> Schedule:
         """A round's samples must fit among the traces that the prior keeps."""
@@ -296,15 +242,65 @@ class LmTask(LmOptions):
         self, policy: Model, found: Assessment, replicate: Replicate, generator: torch.Generator
     ) -> Point:
         texts = self.tokenizer.decode(found.own)
-        return diversity(texts) | word_positions(self.specs, found, self.tokenizer)
+        return diversity(texts) | word_positions(self.feature_specs, found, self.tokenizer)
+
+    def cost_metrics(
+        self, evaluation: Evaluation, policy: Model, found: Assessment, replicate: Replicate
+    ) -> Point:
+        """On a few prompts, since scoring under the proposal takes as long as drawing from it."""
+        if not self.reward:
+            return {}
+        metrics = {f"kl_best_of_{n}": math.log(n) - (n - 1) / n for n in BEST_OF}
+        if replicate.phase != "eval":
+            return metrics
+        target = replace(evaluation.problem.target, log_z_by_context=None)
+        proposal, contexts = (
+            evaluation.proposal or policy,
+            (found.unseen or found).contexts[:COSTED_PROMPTS],
+        )
+        generator, context = (
+            stream(replicate.seed, "cost", policy.device),
+            contexts[0].own.batch.context,
+        )
+        started, calls = time.perf_counter(), CALLS[self.reward]
+        Pool.draw(target, proposal.given(context and context.first(1)), TIMED_DRAWS, generator)
+        seconds, calls = time.perf_counter() - started, CALLS[self.reward] - calls
+        each = [
+            correction_figures(
+                target, x.cover, proposal.log_prob(x.cover.batch), seconds / TIMED_DRAWS
+            )
+            for x in contexts
+        ]
+        metrics |= mean_over_contexts(each, (evaluation.unseen or evaluation).population)
+        for suffix in ("", "_error"):
+            metrics[f"corrected_calls{suffix}"] = (
+                metrics[f"corrected_draws{suffix}"] * calls / TIMED_DRAWS
+            )
+        return metrics
+
+    def run(
+        self,
+        prepared: Bundle,
+        replicate: Replicate,
+        algorithm: Algorithm,
+        report: Report,
+        device: torch.device,
+    ) -> Outcome:
+        before = CALLS[self.reward or ""]
+        outcome = super().run(prepared, replicate, algorithm, report, device)
+        if self.reward:
+            outcome.metrics["reward_calls"] += CALLS[self.reward] - before
+        return outcome
 
     def stored_model(self, prepared: Bundle, policy: Model, found: Assessment) -> Bundle:
-        references = [name for name in prepared.info if name.startswith("reference")]
-        model = prepared.without(*references)
+        references = [x for each in prepared.info["populations"] for x in each["references"]]
+        model = prepared.without(TRACES, "bank", *references)
+        for name in ("bank", "populations", *references):  # the last name their prompts
+            model.info.pop(name, None)
         policy.store(model, "policy")
         is_half = self._dtype(policy.device) == torch.bfloat16
         model.info["precision"] = "bfloat16" if is_half else "float32"
-        if len(model.info["prompts"]) == 1:
+        if len(model.info["prompts"]) == 1 and not self.reward:
             (own,), features = found.contexts, self.parsed(self.weighted_specs)
             values = measure_all([*features.values()], own.cover.batch)
             add_tensors(model, "pilot", vars(Pilot.of(own.cover, own.log_policy, values)))

@@ -1,11 +1,15 @@
 """Figures of a language model's texts: how they differ, and where a required word falls."""
 
+from collections.abc import Callable
 from itertools import accumulate
 
 import torch
+from torch import Tensor
 
 from gamrl_ray.evaluation.assessment import Assessment
 from gamrl_ray.evaluation.diversity import distinct_ngrams, self_bleu
+from gamrl_ray.evaluation.rewards import with_errors
+from gamrl_ray.features.specs import fields_in
 from gamrl_ray.features.text import word_pattern
 from gamrl_ray.models.pretrained.tokenizer import Tokenizer
 from gamrl_ray.results.records import Point
@@ -14,7 +18,12 @@ from gamrl_ray.sequences.batch import Batch
 
 def diversity(texts: list[str]) -> Point:
     words = [text.split() for text in texts]
-    metrics = {f"distinct_{n}": distinct_ngrams(words, n) for n in (1, 2, 3)}
+
+    def shares(rows: Callable[[int], Tensor]) -> Point:
+        kept = [words[row] for row in rows(len(words)).tolist()]
+        return {f"distinct_{n}": distinct_ngrams(kept, n) for n in (1, 2, 3)}
+
+    metrics = with_errors(shares)
     return metrics | {"distinct": len(set(texts)) / len(texts), "self_bleu": self_bleu(texts)}
 
 
@@ -23,7 +32,7 @@ def word_positions(specs: list[str], found: Assessment, tokenizer: Tokenizer) ->
     metrics, own, cover = {}, found.own, found.cover
     even = torch.ones(len(own), dtype=torch.float64)
     sources = {"policy": (own, even), "ebm": (cover.batch, cover.weights.cpu())}
-    for spec in (each for each in specs if each.startswith("word:")):
+    for spec in (each for each in specs if each.startswith("word:") and not fields_in(each)):
         for source, (batch, weights) in sources.items():
             places = torch.tensor(_places(spec.removeprefix("word:"), batch, tokenizer))
             if total := float(weights @ (places > 0).double()):

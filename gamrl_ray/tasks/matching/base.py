@@ -74,6 +74,12 @@ class DistributionTask(Task):
     ) -> Point:
         return {}
 
+    def cost_metrics(
+        self, evaluation: Evaluation, policy: Model, found: Assessment, replicate: Replicate
+    ) -> Point:
+        """What a sample of the target costs."""
+        return {}
+
     def run(
         self,
         prepared: Bundle,

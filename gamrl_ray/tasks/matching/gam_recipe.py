@@ -1,8 +1,7 @@
 """From data to a GAM, and from a stored GAM to the problem of sampling it."""
 
 import math
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass, field, replace
 
 import torch
 
@@ -15,8 +14,8 @@ from gamrl_ray.evaluation.stored import (
     restore_batch,
     restore_reference,
 )
-from gamrl_ray.features.feature import measure_all
-from gamrl_ray.features.specs import parse_feature
+from gamrl_ray.features.feature import Feature, measure_all
+from gamrl_ray.features.specs import Resources, parse_feature
 from gamrl_ray.inference.enumeration import listing
 from gamrl_ray.inference.pool import Pool
 from gamrl_ray.inference.reference import VALIDATION_SIZE, Reference
@@ -25,6 +24,7 @@ from gamrl_ray.models.model import Model
 from gamrl_ray.models.network import Network
 from gamrl_ray.models.networks import restore_network
 from gamrl_ray.models.sampler import cross_entropy
+from gamrl_ray.models.twists.twisted import Twisted
 from gamrl_ray.seeding import stream
 from gamrl_ray.sequences.batch import Batch
 from gamrl_ray.sequences.vocabulary import Vocabulary
@@ -46,10 +46,14 @@ class GamRecipe:
     target_ess: int
     max_draws: int
     max_length: int
+    # The word lists and schemas that the specs name.
+    files: dict[str, str] = field(default_factory=dict)
+
+    def parse(self, spec: str) -> Feature:
+        return parse_feature(spec, self.vocabulary, Resources(self.files))
 
     def fitter(self, data: Batch) -> GamFitter:
-        parse = partial(parse_feature, codec=self.vocabulary)
-        terms = gam_terms(parse, self.specs, {}, self.required)
+        terms = gam_terms(self.parse, self.specs, {}, self.required)
         observed = measure_all([x.feature for x in terms[: len(self.specs)]], data).mean(0).tolist()
         return GamFitter(
             terms,
@@ -74,9 +78,12 @@ class GamRecipe:
             "targets": self.targets,
             "unfitted": list(fit.warnings),
         }
+        bundle.info["energy"] |= {"files": self.files} if self.files else {}
+        if isinstance(fit.proposal, Twisted):
+            fit.proposal.store(bundle, "guide")
         sizes = self.target_ess, self.max_draws
         reference = Reference.draw(
-            target, target.prior, *sizes, generator, fit.draws, self.max_length
+            target, fit.proposal, *sizes, generator, fit.draws, self.max_length
         )
         reference.store(bundle)
         reference.validation_sample(target, self.max_length, generator).store(
@@ -100,7 +107,7 @@ class GamRecipe:
             fit = replace(fitter, target_ess=ess).fit(network, generator)
             sizes = ess, self.max_draws
             sample = Reference.draw(
-                fit.target, network, *sizes, generator, fit.draws, self.max_length
+                fit.target, fit.proposal, *sizes, generator, fit.draws, self.max_length
             )
             return pose(fit.target, network, sample.pool.thinned_to(VALIDATION_SIZE, generator))
 
@@ -110,6 +117,8 @@ class GamRecipe:
         weights = (stored["weights"][name] for name in self.specs)
         target = Target(prior, fitter.terms).with_weights(weights)
         problem = pose(target, prior, Pool.restore(bundle, "validation_sample", device))
+        if "guide" in bundle.info:
+            problem = replace(problem, cover=reference.proposal)
         targets = dict(zip(fitter.features, fitter.targets, strict=True))
         goals = Goals(targets, fitter.asked, self.required, stored["unfitted"])
         support = listing(prior.symbols, prior.max_length)

@@ -8,8 +8,9 @@ import torch
 from gamrl_ray import progress
 from gamrl_ray.evaluation.assessment import Assessment, assess_policy
 from gamrl_ray.evaluation.exact import assess_exactly
-from gamrl_ray.evaluation.examples import contexts_table, moments_table
+from gamrl_ray.evaluation.examples import contexts_table, continuations_table, moments_table
 from gamrl_ray.evaluation.metrics import SAMPLES, Evaluation, divergence
+from gamrl_ray.evaluation.rewards import frontier
 from gamrl_ray.inference.reference import Reference
 from gamrl_ray.models.model import Model
 from gamrl_ray.models.twists.twisted import Twisted
@@ -57,7 +58,8 @@ def train_and_assess(
             del metrics["kl"], metrics["kl_error"], metrics["tvd"]
             metrics["kl_own_target"] = _kl_afresh(training.problem, policy, generator)
         metrics |= task.extra_metrics(policy, found, replicate, generator)
-    if isinstance(start, Twisted):
+        metrics |= task.cost_metrics(evaluation, policy, found, replicate)
+    if isinstance(start, Twisted) and start.has_cheap_steps:
         metrics["automaton_states"] = start.table.automaton_states
 
     warnings = prepared.info["warnings"] + found.warnings
@@ -89,6 +91,10 @@ def _examples(
         energy = model.info["energy"]
         weights, specs = energy.get("weights", {}), energy.get("features", {})
         tables.append(moments_table(features, weights, metrics, specs))
+    if evaluation.problem.target.reward:
+        shown = (found.unseen or found).contexts
+        target = replace(evaluation.problem.target, log_z_by_context=None)
+        tables += [continuations_table(shown, codec), frontier(target, [x.cover for x in shown])]
     if len(found.contexts) > 1:
         tables.append(contexts_table(found.contexts, features))
         worst, kl = tables[-1]["rows"][0][:2]

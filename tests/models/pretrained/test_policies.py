@@ -9,10 +9,12 @@ from torch.testing import assert_close
 from gamrl_ray import LmTask
 from gamrl_ray.algorithms import ALGORITHMS
 from gamrl_ray.inference.smc import Smc
+from gamrl_ray.models.devices import GPU_BATCHING
 from gamrl_ray.models.pretrained import classes
 from gamrl_ray.models.pretrained.causal import Causal
+from gamrl_ray.models.pretrained.prior import LmPrior
 from gamrl_ray.models.pretrained.tuned import LmTuned
-from gamrl_ray.sequences.batch import Batch, Context
+from gamrl_ray.sequences.batch import Batch, Context, Prompt
 from gamrl_ray.training.loss import Minibatch
 from tests.support.enumeration import assert_same_gradient, gradient, shares, total_variation
 from tests.support.lm_space import LENGTH, SPACE, log_prior, shaken, stored_lm
@@ -41,7 +43,7 @@ def world(tiny):
 def test_prompts_of_unequal_length_get_the_models_own_probabilities(kind, tmp_path, generator):
     folder = tiny_model(tmp_path, kind)
     world = stored_lm(LmTask(folder, LENGTH, require="length"), 64)
-    prompts = world.contexts(["", "c ab cb"])
+    prompts = world.contexts([Prompt(""), Prompt("c ab cb")])
     prior = world.prior.given(prompts)
     assert prior.base.uses_cache == (kind != "mamba")
     assert prompts.inputs.rows() == [[3], [6, 5, 2, 6, 1]]
@@ -118,7 +120,22 @@ def test_a_twists_update_never_runs_the_model(world, generator, monkeypatch):
 def test_forgotten_traces_are_computed_again(world, generator, monkeypatch):
     policy = POLICIES["twisted"](world)
     expected = policy.log_prob(SPACE)
-    monkeypatch.setattr(world.prior.traces, "capacity", 5)
-    world.prior.traces._packed.clear()
+    monkeypatch.setattr(world.guided.traces, "capacity", 5)
+    world.guided.traces._packed.clear()
     assert_close(policy.log_prob(SPACE), expected, atol=1e-5, rtol=0)
-    assert len(world.prior.traces._packed) == 5
+    assert len(world.guided.traces._packed) == 5
+
+
+def test_a_gpu_takes_hundreds_of_sequences_of_a_large_model_at_once():
+    import transformers
+
+    shape = {"hidden_size": 4096, "intermediate_size": 14_336, "num_hidden_layers": 32}
+    config = transformers.LlamaConfig(
+        vocab_size=128_256, num_attention_heads=32, num_key_value_heads=8, **shape
+    )
+    with torch.device("meta"):
+        base = Causal(transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16))
+    assert base.floats_a_cached_token() == 32 * 2 * 8 * 128
+    tokens = classes.TokenClasses(torch.arange(128_256) // 100)
+    prior = LmPrior(base, tokens, Context.each(Batch.of([[0] * 32])), 16)
+    assert 400 < prior.sequences_at_once(GPU_BATCHING) < 600

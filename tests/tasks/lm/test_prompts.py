@@ -91,7 +91,7 @@ ROWS = [json.dumps({"id": n, "prompt": {"text": text}}) for n, text in enumerate
 def test_prompts_and_examples_come_from_any_file(tiny, tmp_path, name, content, column):
     (path := tmp_path / name).write_bytes(content)
     task = LmTask(tiny, LENGTH, prompts=path, feature="contains:c", examples=path, column=column)
-    assert sorted(itertools.chain(*task.split_prompts)) == sorted(PROMPTS)
+    assert sorted(x.text for x in itertools.chain(*task.split_prompts)) == sorted(PROMPTS)
     assert task.example_moments == pytest.approx({"contains:c": 1 / 3})
 
 

@@ -11,7 +11,7 @@ import pytest
 import torch
 
 from gamrl_ray import LmTask, UserError, load_run, train
-from gamrl_ray.models.pretrained import causal
+from gamrl_ray.models.pretrained import loading
 from gamrl_ray.results.records import Replicate
 from gamrl_ray.seeding import CPU
 from gamrl_ray.storage import Bundle
@@ -83,7 +83,8 @@ def test_other_policies_and_losses_learn_and_are_stored(tiny, tmp_path, policy, 
 def test_each_prompt_has_its_own_z_and_some_are_unseen(tiny, tmp_path):
     (path := tmp_path / "prompts.txt").write_text("a\nc c c\nab b\nb\n")
     task = task_of(tiny, prompts=path)
-    run, (seen, unseen) = train(task, size=8000), task.split_prompts
+    run = train(task, size=8000)
+    seen, unseen = ([each.text for each in part] for part in task.split_prompts)
     assert len(unseen) == 1 and run.stored.lm.info["prompts"] == seen
     for suffix, texts in {"": seen, "_unseen": unseen}.items():
         found = [exact(run.given(x), tiny, task.tokenizer.tokens_of(x)) for x in texts]
@@ -202,7 +203,7 @@ def test_bad_input_gets_one_line(tiny, tmp_path, gamrl, monkeypatch, capsys):
     capsys.readouterr()
     assert "past" in error(tiny, "--prompt", "c" * 20) and "no model's folder" in error("./none")
     assert "not a causal" in error(bert)
-    monkeypatch.setattr(causal, "memory_of", lambda device: 1000)
+    monkeypatch.setattr(loading, "memory_of", lambda device: 1000)
     assert "GB, and the CPU has" in error(tiny)
     monkeypatch.setitem(sys.modules, "transformers", None)
     assert "pip install 'gamrl-ray[lm]'" in error(tiny)
