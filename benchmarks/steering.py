@@ -1,35 +1,31 @@
-"""Steering distilgpt2: a twist, DPG with LoRA, rejection and genlm-control. Takes two hours."""
+"""Steering distilgpt2 to a word, beside masking, rejection and genlm-control. PARTS picks some."""
 
 import math
 import os
 import time
+from statistics import fmean
 
 import torch
 
 from benchmarks.measuring import FIGURES, show
 from benchmarks.peers import run_peer
 from gamrl_ray import LmTask, Run, load_run, train
+from gamrl_ray.models.pretrained.guided import Guided
 from gamrl_ray.seeding import stream
 
-MODEL, LENGTH, SECONDS, REJECTION_DRAWS = "distilbert/distilgpt2", 16, 900, 500
-BETA, KEPT = 3, 300
-SENTIMENT = "classifier:distilbert/distilbert-base-uncased-finetuned-sst-2-english:POSITIVE"
-# Each goal, with its sizes for a twist and for LoRA.
-GOALS = {
-    "amazing": ({"require": "word:amazing"}, 12_000, 2500),
-    "she": ({"moment": "word:she=0.5"}, 12_000, 2500),
-    "positive": ({"moment": f"{SENTIMENT}=0.9"}, 10_000, 2500),
-}
+MODEL, LENGTH, SECONDS, REJECTION_DRAWS = "distilbert/distilgpt2", 16, 300, 192
+GOALS = {"amazing": {"require": "word:amazing"}, "she": {"moment": "word:she=0.5"}}
+MASKED = 200
 SHOWN = ("kl", "tvd", "ess", "log_z", "moment_", "position_", "last_", "distinct_2", "self_bleu")
 
 
-def trained(label: str, task: LmTask, size: int, algorithm: str) -> Run:
+def trained(label: str, task: LmTask) -> Run:
     """A run that is already there is kept."""
     if not (out := FIGURES / "steering" / label).joinpath("result.json").exists():
-        train(task, out, size=size, algorithm=algorithm)
+        train(task, out)
     run = load_run(out)
-    minutes = (run.record.seconds + run.record.provenance["prepare_seconds"]) / 60
-    show(label, f"size {run.record.setting.size:,} in {minutes:.1f} minutes")
+    minutes = (run.metrics["train_seconds"] + run.record.provenance["prepare_seconds"]) / 60
+    show(label, f"prepared and trained in {minutes:.1f} minutes")
     for name, value in run.metrics.items():
         if name.startswith(SHOWN) and value is not None:
             show(f"  {name[:50]}", f"{value:.4f}")
@@ -48,11 +44,19 @@ def rejection(run: Run) -> None:
     show("plain rejection", f"accepts {rate:.2g}: {rate * draws:,.0f} of {draws:,.0f} draws")
 
 
-def corrected(run: Run) -> None:
-    kept, gam = run.quasi_rejection(0, BETA), run.stored.target(None)
-    share = gam.weighted_values(run.target().at(BETA).sample(KEPT, stream(0, "benchmark"))).mean()
-    figures = f"total variation {kept.total_variation:.2f}, feature {share:.2f}"
-    show(f"the twist with β = {BETA}", f"accepts {kept.acceptance:.2f}: {figures}")
+def masked(run: Run) -> None:
+    """The guide without its look-ahead, which only rules out what cannot be finished."""
+    lm = run.stored.lm
+    for label, model in {
+        "π": lm.trained,
+        "masking": Guided(lm.prior, lm.guide.with_settings(sharpness=0)),
+    }.items():
+        batch = model.sample(MASKED, stream(0, "benchmark"))
+        is_last = fmean(text.endswith("amazing") for text in lm.tokenizer.decode(batch))
+        show(
+            f"{label}: the word is last; mean log r",
+            f"{is_last:.2f}; {lm.prior.log_prob(batch).mean():.1f}",
+        )
 
 
 def genlm() -> None:
@@ -65,12 +69,10 @@ def genlm() -> None:
 
 
 def main() -> None:
-    for name in os.environ.get("GOALS", " ".join(GOALS)).split():
-        goal, twisted_size, lora_size = GOALS[name]
-        twist = LmTask(MODEL, LENGTH, precision="bfloat16", **goal)
-        rejection(run := trained(f"{name}-twisted", twist, twisted_size, "dpg_baseline"))
-        if "moment" in goal:
-            corrected(run)
-        trained(f"{name}-lora", LmTask(MODEL, LENGTH, policy="lora", **goal), lora_size, "dpg_off")
-        if name == "amazing":
+    for name in os.environ.get("PARTS", "amazing she genlm").split():
+        if name == "genlm":
             genlm()
+            continue
+        rejection(run := trained(name, LmTask(MODEL, LENGTH, **GOALS[name])))
+        if name == "amazing":
+            masked(run)

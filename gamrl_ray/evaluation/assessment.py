@@ -71,7 +71,16 @@ class Assessment:
 
 def assess_policy(evaluation: Evaluation, policy: Model, generator: torch.Generator) -> Assessment:
     n = max(evaluation.samples // len(evaluation.references), FEWEST_SAMPLES_A_CONTEXT)
-    contexts = [_in_context(evaluation, x, policy, n, generator) for x in evaluation.references]
+    target, references = (
+        replace(evaluation.problem.target, log_z_by_context=None),
+        evaluation.references,
+    )
+    if given := [x.pool.batch.context.first(1) for x in references if x.pool.batch.context]:
+        drawn = Pool.draw_each(target, policy, given, n, generator)
+    else:
+        drawn = [Pool.draw(target, policy, n, generator)]
+    pairs = zip(references, drawn, strict=True)
+    contexts = [_in_context(evaluation, target, policy, *pair, generator) for pair in pairs]
     metrics = mean_over_contexts([each.metrics for each in contexts], evaluation.population)
     metrics["ess"] *= len(contexts)
     if evaluation.population > 1:
@@ -92,12 +101,13 @@ def assess_policy(evaluation: Evaluation, policy: Model, generator: torch.Genera
 
 
 def _in_context(
-    evaluation: Evaluation, reference: Reference, policy: Model, n: int, generator: torch.Generator
+    evaluation: Evaluation,
+    target: Target,
+    policy: Model,
+    reference: Reference,
+    own: Pool,
+    generator: torch.Generator,
 ) -> InContext:
-    target: Target = replace(evaluation.problem.target, log_z_by_context=None)
-    if context := reference.pool.batch.context:
-        policy = policy.given(context.first(1))
-    own = Pool.draw(target, policy, n, generator)
     cover, log_policy = reference.joined(policy, own)
     metrics = {
         "kl": max(cover.kl(log_policy), 0.0),

@@ -9,8 +9,9 @@ import torch
 from torch import Tensor
 
 from gamrl_ray.checkpoints import add_tensors, tensors_in
+from gamrl_ray.models.model import Model
 from gamrl_ray.models.sampler import Sampler, sample_scored
-from gamrl_ray.sequences.batch import KEPT_TOKENS, Batch
+from gamrl_ray.sequences.batch import KEPT_TOKENS, Batch, Context
 from gamrl_ray.storage import Bundle
 
 LogEnergy = Callable[[Batch], Tensor]
@@ -39,6 +40,27 @@ class Pool:
         if hasattr(energy, "knowing"):
             return cls(batch, energy.knowing(batch, proposal, log_proposal), log_proposal, n)
         return cls(batch, energy(batch).double(), log_proposal, n)
+
+    @classmethod
+    def draw_each(
+        cls,
+        energy: LogEnergy,
+        model: Model,
+        contexts: Sequence[Context],
+        n: int,
+        generator: torch.Generator,
+    ) -> list["Pool"]:
+        """`n` for the one input of each context. Drawing them together is several times quicker."""
+        inputs = Batch.concat([each.inputs for each in contexts])
+        joined = Context.of(inputs, [each.prompt(0) for each in contexts])
+        batch, log_proposal = model.sample_given(
+            joined[joined.index.repeat_interleave(n)], generator
+        )
+        columns = (x.split(n) for x in (batch.packed, energy(batch).double(), log_proposal))
+        return [
+            cls(Batch(tokens, context[context.index.new_zeros(n)]).trimmed(), log_energy, own, n)
+            for context, tokens, log_energy, own in zip(contexts, *columns, strict=True)
+        ]
 
     @classmethod
     def concat(cls, pools: Sequence["Pool"]) -> "Pool":

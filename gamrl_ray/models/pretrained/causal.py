@@ -61,6 +61,11 @@ class Causal:
     def working_bytes(self) -> int:
         return working_bytes(self.model.num_parameters() * self.model.dtype.itemsize)
 
+    @property
+    def _cache_name(self) -> str:
+        """A model that brings its own code may still have the older name."""
+        return "cache" if "cache" in _arguments(self.model.__class__) else "past_key_values"
+
     def _call(self, inputs: dict[str, Any], kept: int) -> tuple[Any, Tensor, Tensor]:
         """The model's output, with the logits and the features of the last `kept` places."""
         features: list[Tensor] = []
@@ -82,8 +87,7 @@ class Causal:
             slice(None if cache is None else -1, None),
             _arguments(self.model.__class__),
         )
-        # A model that brings its own code may still have the older name.
-        cache_name = "cache" if "cache" in accepted else "past_key_values"
+        cache_name = self._cache_name
         optional = {
             "position_ids": (mask.cumsum(1) - 1).clamp(min=0)[:, fresh],
             cache_name: cache,

@@ -47,16 +47,16 @@ class EncoderDecoder(Causal):
         )
         output, logits, features = self._call(inputs | {"use_cache": True}, 1)
         source = output.encoder_last_hidden_state, inputs["attention_mask"]
-        cursor = SourceCursor(inputs["decoder_input_ids"], output.past_key_values, *source)
+        cursor = SourceCursor(inputs["decoder_input_ids"], output[self._cache_name], *source)
         return cursor.select(rows), logits[rows, 0], features[rows, 0]
 
     def advance(self, cursor: Cursor, tokens: Tensor) -> tuple[Tensor, Tensor]:
         assert isinstance(cursor, SourceCursor)
         cursor.tokens = torch.cat([cursor.tokens, tokens[:, None]], 1)
         source = {"encoder_outputs": (cursor.encoded,), "attention_mask": cursor.mask}
-        own = {"decoder_input_ids": tokens[:, None], "past_key_values": cursor.cache}
+        own = {"decoder_input_ids": tokens[:, None], self._cache_name: cursor.cache}
         output, logits, features = self._call(source | own | {"use_cache": True}, 1)
-        cursor.cache = output.past_key_values
+        cursor.cache = output[self._cache_name]
         return logits[:, 0], features[:, 0]
 
     def forced(self, batch: Batch, steps: int) -> tuple[Tensor, Tensor]:

@@ -1,5 +1,6 @@
 """Large float32 products through oneDNN, since PyTorch's MKL is slow on AMD's processors."""
 
+import re
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -10,6 +11,8 @@ from torch.overrides import TorchFunctionMode
 
 # Below this, converting costs more than it saves.
 FEWEST_WEIGHTS, FEWEST_ROWS = 2**18, 16
+# On Intel's own processors MKL is the quicker, by a quarter.
+HAS_QUICK_MKL = bool(re.search("Intel|Xeon", str(torch.cpu.get_capabilities().get("cpu_name"))))
 
 
 def _suits(inputs: Tensor, weight: Tensor) -> bool:
@@ -39,7 +42,7 @@ class _Redirect(TorchFunctionMode):
 
 
 def faster_products(device: torch.device) -> AbstractContextManager[Any]:
-    is_able = device.type == "cpu" and torch.backends.mkldnn.is_available()
+    is_able = device.type == "cpu" and torch.backends.mkldnn.is_available() and not HAS_QUICK_MKL
     return _Redirect() if is_able and not torch.is_grad_enabled() else nullcontext()
 
 

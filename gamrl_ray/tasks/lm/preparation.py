@@ -1,6 +1,7 @@
 """What the trials of an lm cell share: its prompts, its target, its guide and its samples."""
 
 import random
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
@@ -165,9 +166,9 @@ class Preparation:
             count = max(size // share // each, FEWEST_ASSESSED)
             chosen = self._possible(random.Random("assessed").sample(prompts, len(prompts)), count)
             names = [f"{population} {number}" for number in range(len(chosen))]
-            for name, prompt in zip(names, chosen, strict=True):
-                draws = max(size // share // len(chosen), min(each, 32))
-                pool = self._sample_of_p(fitted.target, cover, prompt, draws, generator)
+            draws = max(size // share // max(len(chosen), 1), min(each, 32))
+            pools = self._samples_of_p(fitted.target, cover, chosen, draws, generator)
+            for name, prompt, pool in zip(names, chosen, pools, strict=True):
                 most = prior.traces.capacity // 2
                 threshold = (
                     KEEP_ALL if self.task.reward and len(pool) <= most else pool.threshold_for(most)
@@ -187,17 +188,26 @@ class Preparation:
             ] * bool(names)
         return populations
 
-    def _sample_of_p(
-        self, target: Target, cover: LmPrior, prompt: Prompt, draws: int, generator: torch.Generator
-    ) -> Pool:
-        proposal = cover.given(self.task.contexts([prompt], self._device))
-        pool = Pool.draw(target, proposal, draws, generator)
-        while not pool.ess and pool.draws < 16 * draws:  # one prompt may be far harder than most
-            pool = Pool.concat([pool, Pool.draw(target, proposal, pool.draws, generator)])
-        require(
-            pool.ess, f"no sample after {prompt.text[:30]!r} meets the requirements: raise --size"
-        )
-        return pool
+    def _samples_of_p(
+        self,
+        target: Target,
+        cover: LmPrior,
+        prompts: list[Prompt],
+        draws: int,
+        generator: torch.Generator,
+    ) -> Iterator[Pool]:
+        contexts = [self.task.contexts([each], self._device) for each in prompts]
+        pools = Pool.draw_each(target, cover, contexts, draws, generator) if prompts else []
+        for context, pool in zip(contexts, pools, strict=True):
+            while (
+                not pool.ess and pool.draws < 16 * draws
+            ):  # one prompt may be far harder than most
+                pool = Pool.concat(
+                    [pool, Pool.draw(target, cover.given(context), pool.draws, generator)]
+                )
+            shown = repr(context.texts[0][:30])
+            require(pool.ess, f"no sample after {shown} meets the requirements: raise --size")
+            yield pool
 
     def _described(self, fitted: Fitted, grouping: Grouping) -> Bundle:
         task, prompts = self.task, self._prompts

@@ -139,3 +139,10 @@ def test_a_gpu_takes_hundreds_of_sequences_of_a_large_model_at_once():
     tokens = classes.TokenClasses(torch.arange(128_256) // 100)
     prior = LmPrior(base, tokens, Context.each(Batch.of([[0] * 32])), 16)
     assert 400 < prior.sequences_at_once(GPU_BATCHING) < 600
+
+
+def test_products_through_onednn_are_the_same(tiny, monkeypatch):
+    for name, value in {"HAS_QUICK_MKL": False, "FEWEST_WEIGHTS": 1, "FEWEST_ROWS": 1}.items():
+        monkeypatch.setattr(f"gamrl_ray.models.pretrained.onednn.{name}", value)
+    prior = stored_lm(LmTask(tiny, LENGTH, require="length"), 64).prior
+    assert_close(prior.log_prob(SPACE), log_prior(tiny), atol=1e-4, rtol=0)

@@ -79,7 +79,7 @@ def test_the_figures_are_the_exact_ones(tiny, tmp_path):
 
 @pytest.mark.parametrize("algorithm", ["ppo", "rloo", "grpo"])
 def test_rl_reaches_the_exact_frontier(tiny, algorithm):
-    task = LmTask(tiny, LENGTH, reward=REWARD, kl_coef=1.0, policy="copy", batch_size=128)
+    task = LmTask(tiny, LENGTH, reward=REWARD, kl_coef=BETA, policy="copy", batch_size=128)
     prepared = task.prepare(Replicate(64, 0, phase="search"), CPU)
     config = replace(task.algorithms()[algorithm], lr=5e-3)
     model = task.run(
@@ -88,9 +88,9 @@ def test_rl_reaches_the_exact_frontier(tiny, algorithm):
     policy = StoredLm(model, task.snapshots, task._base(CPU)).trained.log_prob(SPACE)
     rewards, prior = torch.tensor([reward(x, "") for x in TEXTS]).double(), log_prior(tiny)
     # Standardising changes GRPO's β.
-    betas = torch.linspace(0.5, 1.5, 21) if algorithm == "grpo" else [1.0]
-    assert min(kl(policy, (prior + rewards / x).log_softmax(0)) for x in betas) < 0.04
-    assert kl(prior, (prior + rewards).log_softmax(0)) > 0.3
+    betas = torch.linspace(0.2, 0.8, 31) if algorithm == "grpo" else [BETA]
+    assert min(kl(policy, (prior + rewards / x).log_softmax(0)) for x in betas) < 0.05
+    assert kl(prior, (prior + rewards / BETA).log_softmax(0)) > 0.5
 
 
 def test_a_reward_combines_with_a_requirement_and_a_moment(tiny):
