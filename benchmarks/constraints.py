@@ -39,7 +39,7 @@ def trained(name: str, task: LmTask, size: int) -> Run:
 
 def rivals(run: Run) -> dict[str, Model]:
     lm = run.stored.lm
-    masking = Guided(lm.prior, lm.guide.with_settings(sharpness=0))
+    masking = Guided(lm.prior, lm.guide.with_settings(sharpness=0, adaptation=0))
     return {"π": lm.trained, "masking": masking, "r": lm.prior}
 
 

@@ -49,7 +49,7 @@ def masked(run: Run) -> None:
     lm = run.stored.lm
     for label, model in {
         "π": lm.trained,
-        "masking": Guided(lm.prior, lm.guide.with_settings(sharpness=0)),
+        "masking": Guided(lm.prior, lm.guide.with_settings(sharpness=0, adaptation=0)),
     }.items():
         batch = model.sample(MASKED, stream(0, "benchmark"))
         is_last = fmean(text.endswith("amazing") for text in lm.tokenizer.decode(batch))

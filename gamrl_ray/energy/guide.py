@@ -38,8 +38,9 @@ class GuideSettings:
     shares: list[float]
     # λ, as it stood when the look-aheads were made.
     weights: dict[str, float]
-    # The power of the requirements' ψ, and the strength of the token scores.
+    # Of the automata's `Lookahead`, and the strength of the token scores.
     sharpness: float = 1.0
+    adaptation: float = 0.0
     strength: float | None = None
 
 
@@ -133,9 +134,8 @@ class LmGuide:
     def lookaheads(self, prompt: Prompt, component: int) -> tuple[Lookahead, ...]:
         if not self.covered:
             return self._of_scores
-        return _sharpened(
-            self._constraints(prompt, component), self.settings.sharpness
-        ), *self._of_scores
+        tuning = self.settings.sharpness, self.settings.adaptation
+        return _tuned(self._constraints(prompt, component), *tuning), *self._of_scores
 
     def _possible(self, prompt: Prompt) -> list[bool]:
         parts = range(len(self.settings.shares))
@@ -150,6 +150,6 @@ class LmGuide:
 
 
 @lru_cache(maxsize=16)
-def _sharpened(lookahead: Lookahead, sharpness: float) -> Lookahead:
+def _tuned(lookahead: Lookahead, sharpness: float, adaptation: float) -> Lookahead:
     """The same object for all the prompts that share it, so that their steps are taken together."""
-    return replace(lookahead, sharpness=sharpness)
+    return replace(lookahead, sharpness=sharpness, adaptation=adaptation)

@@ -77,6 +77,7 @@ def lookahead_of(
         log_values.to(device),
         endings.float().to(device),
         bool(needed[0] <= length),
+        placed(np.bincount(automaton.classes, markov.tokens, width).clip(min=1e-30), torch.float32),
     )
 
 

@@ -7,6 +7,7 @@ model also reads a few prefixes, and corrects u there.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -96,7 +97,7 @@ def fit_token_scores(
 
     None if the tilt is the same for all.
     """
-    found = torch.cat([log_tilt(each) for each in batches]).cpu()
+    found, reads_prefixes = torch.cat([log_tilt(each) for each in batches]).cpu(), bool(starts)
     if len(found.unique()) < 2:
         return None
     tilts = found.clamp(min=float(found[found.isfinite()].min()) - RULED_OUT).numpy()
@@ -107,16 +108,20 @@ def fit_token_scores(
     ranks = np.interp(tilts, *knots)
 
     tokens = Batch.concat([Batch(each.packed) for each in batches]).tokens.cpu()
-    scores, held_out = _ridge(tokens, torch.tensor(ranks).float(), embeddings.float().cpu())
+    starts, reads = starts or [0], [np.zeros(len(tokens))]
+    if reads_prefixes:
+        reads = [
+            np.concatenate([_ranks(log_tilt(x.padded_to(start)), knots) for x in batches])
+            for start in starts
+        ]
+    reads = [read * (read.std() > 1e-3) for read in reads]
+    scores, held_out = _ridge(tokens, starts, [*reads, ranks], embeddings.float().cpu())
     sums = np.hstack([np.zeros((len(tokens), 1)), held_out.cumsum(1)])
     corrections, mean_logs, log_means, shift = [], [], [], np.zeros(len(tokens))
-    for start in starts or [0]:
+    for start, read in zip(starts, reads, strict=True):
         place = min(start, tokens.shape[1])
         before, after = sums[:, place] + shift, sums[:, -1] - sums[:, place]
-        read = np.zeros(len(tokens))
-        if starts:
-            read = np.concatenate([_ranks(log_tilt(x.padded_to(start)), knots) for x in batches])
-        columns = np.column_stack([np.ones(len(tokens)), read * (read.std() > 1e-3), before])
+        columns = np.column_stack([np.ones(len(tokens)), read, before])
         corrections.append(np.linalg.lstsq(columns, ranks - after, rcond=1e-6)[0])
         shift = columns @ corrections[-1] - sums[:, place]
         mean_log, log_mean = _calibrated(sums[:, -1] + shift, tilts)
@@ -124,12 +129,18 @@ def fit_token_scores(
         log_means.append(log_mean)
     states = ((sums[:, -1] + shift) / STEP).round().clip(-SIDE, SIDE).astype(int)
     steps = (scores / STEP).round().clip(-SIDE, SIDE).astype(np.int64)
-    tables = map(np.array, (starts or [0], corrections, knots, mean_logs, log_means))
+    tables = map(np.array, (starts, corrections, knots, mean_logs, log_means))
     return Fit(TokenScores(steps, *tables), mean_logs[-1][states])
 
 
-def _ridge(tokens: Tensor, ranks: Tensor, embeddings: Tensor) -> tuple[np.ndarray, np.ndarray]:
-    """Each token's score, and `[sample, position]` scores from fits that left the sample out."""
+def _ridge(
+    tokens: Tensor, starts: Sequence[int], ranks: list[np.ndarray], embeddings: Tensor
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each token's score, and `[sample, position]` scores from fits that left the sample out.
+
+    The `ranks` are those at each start and at the end. Each stretch between two is an observation
+    of its own, which has fewer tokens to share the credit than the whole text has.
+    """
     mask, ids = tokens >= 0, tokens.clamp(min=0)
     counts = torch.bincount(tokens[mask], minlength=len(embeddings)).float()
     common = counts.argsort(descending=True, stable=True)[:OWN_TOKENS]
@@ -140,12 +151,24 @@ def _ridge(tokens: Tensor, ranks: Tensor, embeddings: Tensor) -> tuple[np.ndarra
         OWN_WEIGHT,
         OWN_WEIGHT,
     )
-    bags = embedding_bag(ids, table, mode="sum", per_sample_weights=mask.float())
-    bags, ranks = (bags - bags.mean(0)).double(), (ranks - ranks.mean()).double()
-    gram, moment, unit = bags.T @ bags, bags.T @ ranks, bags.square().sum(1).mean()
+    places, stretches = torch.arange(tokens.shape[1]), []
+    for (start, end), (before, after) in zip(
+        pairwise([*starts, tokens.shape[1]]), pairwise(ranks), strict=True
+    ):
+        within = (mask & (places >= start) & (places < end)).float()
+        bag = embedding_bag(ids, table, mode="sum", per_sample_weights=within)
+        both, known = (
+            torch.column_stack([bag.double(), torch.tensor(after)]),
+            torch.tensor(before - before.mean()),
+        )
+        both -= both.mean(0)
+        # What the rank before the stretch explains is taken out.
+        stretches.append(both.addr_(known, known @ both, alpha=-1 / (float(known @ known) + 1e-9)))
+    bags, changes = (both := torch.cat(stretches))[:, :-1], both[:, -1]
+    gram, moment, unit = bags.T @ bags, bags.T @ changes, bags.square().sum(1).mean()
     # Neighbours share a prompt, and so stay in one fold.
-    fold = torch.arange(len(bags)) // 8 % FOLDS
-    parts = [(bags[fold == each], ranks[fold == each]) for each in range(FOLDS)]
+    fold = (torch.arange(len(tokens)) // 8 % FOLDS).repeat(len(starts))
+    parts = [(bags[fold == each], changes[fold == each]) for each in range(FOLDS)]
     others = [(gram - x.T @ x, moment - x.T @ y) for x, y in parts]
 
     def solved(gram: Tensor, moment: Tensor, ridge: float) -> Tensor:
@@ -153,10 +176,10 @@ def _ridge(tokens: Tensor, ranks: Tensor, embeddings: Tensor) -> tuple[np.ndarra
         return torch.cholesky_solve(moment[:, None], factor)[:, 0]
 
     fits = {ridge: torch.stack([solved(*each, ridge) for each in others]) for ridge in RIDGES}
-    ridge = min(fits, key=lambda x: float(((bags * fits[x][fold]).sum(1) - ranks).square().sum()))
+    ridge = min(fits, key=lambda x: float(((bags * fits[x][fold]).sum(1) - changes).square().sum()))
     by_fold = fits[ridge].float() @ table.T
     return (table @ solved(gram, moment, ridge).float()).numpy(), (
-        by_fold[fold[:, None], ids] * mask
+        by_fold[fold[: len(ids), None], ids] * mask
     ).numpy()
 
 

@@ -25,6 +25,10 @@ from gamrl_ray.sequences.batch import END, Batch, Context, Prompt
 RULED_OUT = -2000.0
 # A head is told between which of these -log ψ lies: how many nats the target still asks for.
 NEEDS = (0.1, 0.7, 2.0, 5.0, 10.0, 20.0)
+# The latest step's share in a class's running rate, and the gain in nats from which it is needed.
+RECENCY, NEEDED_GAIN = 0.25, 3.0
+# Nats, over the tokens that are left. With few tries, a rare word falls short of its mean rate.
+HASTE = 3.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,8 +53,12 @@ class Lookahead:
     endings: Tensor
     # Whether any sequence within the length cap is accepted.
     can_be_met: bool
+    # By the automaton's class: the Markov model's probability of it.
+    rates: Tensor
     # ψ is raised to this power. At 0 it only masks what is ruled out.
     sharpness: float = 1.0
+    # From 0 to 1, how far a class's rate in the text so far replaces that probability.
+    adaptation: float = 0.0
     # May correct the states, from the sequences so far.
     reread: Callable[[Batch, Tensor], Tensor] | None = None
 
@@ -64,6 +72,21 @@ class Lookahead:
             ahead += self.gains[distinct].index_select(1, self.cell_classes)
         ahead = self.endings[position, distinct, None].where(self.cell_ends, ahead)
         return (self.sharpness * ahead).masked_fill_(ahead.isneginf(), RULED_OUT)[rows]
+
+    def adapted(
+        self, position: int, by_cell: Tensor, probs: Tensor, ratios: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Also gives the running `ratios` of the prior's rates to the Markov model's, as roots.
+
+        Most texts make a rare word far less likely than its mean, and a few far more. A word that
+        will stay unlikely is worth more now, and would otherwise be put off to the last token.
+        """
+        masses = torch.zeros_like(ratios).index_add_(1, self.classes, probs)
+        ratios = ratios.lerp((masses / self.rates).sqrt(), RECENCY)
+        gains = by_cell - by_cell.median(1, keepdim=True).values
+        haste = HASTE / max(len(self.log_values) - position - 1, 1)
+        shifts = self.adaptation * (haste - 2 * ratios.log()).index_select(1, self.cell_classes)
+        return by_cell + shifts * (gains / NEEDED_GAIN).clamp(0, 1), ratios
 
 
 class Guide(Protocol):
@@ -86,6 +109,8 @@ class Steering:
     route_of: Tensor
     log_shares: Tensor
     states: Tensor
+    # For `Lookahead.adapted`, which only a route's first one uses.
+    ratios: Tensor
     tokens: Tensor | None = None
     # The prior's own probabilities at the last step, as `[sequence, token]`.
     prior_probs: Tensor = torch.empty(0)
@@ -99,10 +124,11 @@ class Steering:
         route_of = components.new_tensor([numbers[own[pair]] for pair in pairs])
         log_shares = torch.tensor([shares[x][part] for x, part in pairs], device=components.device)
         states = components.new_zeros(len(pairs), max(map(len, numbers)))
-        return cls(list(numbers), context, route_of, log_shares, states)
+        ratios = log_shares.new_ones(len(pairs), max(len(route[0].rates) for route in numbers))
+        return cls(list(numbers), context, route_of, log_shares, states, ratios)
 
     def select(self, rows: Tensor) -> "Steering":
-        columns = self.route_of[rows], self.log_shares[rows], self.states[rows]
+        columns = self.route_of[rows], self.log_shares[rows], self.states[rows], self.ratios[rows]
         tokens = None if self.tokens is None else self.tokens[rows]
         return Steering(self.routes, self.context[rows], *columns, tokens)
 
@@ -124,6 +150,11 @@ class Steering:
                 if each.reread:
                     states = each.reread(Batch(self.tokens[rows], self.context[rows]), states)
                 self.states[rows, place], by_cell = states, each.log_twists(position, states)
+                if each.adaptation:
+                    own = rows, slice(len(each.rates))
+                    by_cell, self.ratios[own] = each.adapted(
+                        position, by_cell, self.prior_probs[rows], self.ratios[own]
+                    )
                 log_scale[rows] += (top := by_cell.amax(1))
                 twisted.index_add_(0, rows, (by_cell - top[:, None]).index_select(1, each.cells))
         probs = probabilities(twisted)

@@ -34,9 +34,9 @@ MOST_STEP = 4.0
 ESS_A_PROMPT, MOST_ROLLOUTS = 30, 1500
 # A mixture has a component for each combination of this many flags, at most.
 MOST_MIXED = 3
-# Powers of ψ to try. One above 1 meets a requirement sooner, since most prefixes make a rare word
-# less likely than the Markov model has it. One below suits a model that meets it unasked.
-SHARPNESSES = (0.4, 1.0, 1.15, 1.3)
+# Pairs of sharpness and adaptation to try. The first suits a model that meets its requirements
+# unasked, the second a fixed form, and the third rare words.
+TUNINGS = ((0.4, 0.0), (1.0, 0.0), (1.0, 0.8))
 SCORE_ROUNDS, MOST_STRENGTH = 2, 8.0
 
 
@@ -115,12 +115,13 @@ class LmFitter:
         self, target: Target, guide: LmGuide, draws: int
     ) -> tuple[Target, LmGuide]:
         """Each try has the same prompts, and the one with the least KL(g‖p) wins."""
-        each = max(draws // len(SHARPNESSES), 1)
+        each = max(draws // len(TUNINGS), 1)
         prompts = self.prior.contexts.first(count := min(len(self.prior.contexts.inputs), each))
-        tried = SHARPNESSES if guide.has_only_requirements else (1.0,) * len(SHARPNESSES)
+        tunings = TUNINGS if guide.has_only_requirements else [(1.0, 0.0)] * len(TUNINGS)
+        tried = [{"sharpness": x, "adaptation": y} for x, y in tunings]
         pools = []
-        for sharpness in tried:
-            proposal = Guided(self.prior, guide.with_settings(sharpness=sharpness)).given(prompts)
+        for tuning in tried:
+            proposal = Guided(self.prior, guide.with_settings(**tuning)).given(prompts)
             pools.append(self._draw(proposal, each // count * count))
             target = self._refitted(target, Pool.concat(pools), self.covered, by_prompt=False)
             own = {name: target.weights[name] for name in self.covered if name in target.weights}
@@ -130,7 +131,7 @@ class LmFitter:
         )
         means = [float(each[each.isfinite()].mean().nan_to_num(-math.inf)) for each in tilts]
         shares = self._shares(target, guide, Pool.concat(pools))
-        return target, guide.with_settings(sharpness=tried[int(np.argmax(means))], shares=shares)
+        return target, guide.with_settings(**tried[int(np.argmax(means))], shares=shares)
 
     def _shares(self, target: Target, guide: LmGuide, pool: Pool) -> list[float]:
         """Of the mixture's components: as p has them, but with exactly the flags' goals."""

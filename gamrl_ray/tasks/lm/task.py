@@ -73,12 +73,13 @@ class LmTask(LmOptions):
         return ("ppo", "grpo", "rloo", "dpg") if self.reward else ("dpg_off", "dpg_baseline")
 
     def default_algorithm(self) -> str:
-        return "dpg" if self.reward else super().default_algorithm()
+        return "dpg" if self.reward or self.is_twisted() else super().default_algorithm()
 
     def algorithms(self) -> Mapping[str, Algorithm]:
         suitable = {k: v for k, v in self.ALGORITHMS.items() if not isinstance(v, DpgActorCritic)}
-        # The variant of DPG that suits the policy. A reward's own objective is the reverse KL.
-        name = "dpg_baseline" if self.is_twisted() else "dpg_off"
+        # The variant of DPG that suits the policy. The forward KL alone takes no notice of a twist's
+        # own poor samples, and a reward's objective is the reverse KL.
+        name = "f_dpg" if self.is_twisted() else "dpg_off"
         if self.reward and self.is_twisted() and self.masks_every_zero():
             name = "f_dpg_reverse_kl"
         suitable["dpg"] = suitable[name]
