@@ -77,8 +77,8 @@ class LmTask(LmOptions):
 
     def algorithms(self) -> Mapping[str, Algorithm]:
         suitable = {k: v for k, v in self.ALGORITHMS.items() if not isinstance(v, DpgActorCritic)}
-        # The variant of DPG that suits the policy. The forward KL alone takes no notice of a twist's
-        # own poor samples, and a reward's objective is the reverse KL.
+        # The variant of DPG that suits the policy. The forward KL alone takes no notice of a
+        # twist's own poor samples, and a reward's objective is the reverse KL.
         name = "f_dpg" if self.is_twisted() else "dpg_off"
         if self.reward and self.is_twisted() and self.masks_every_zero():
             name = "f_dpg_reverse_kl"

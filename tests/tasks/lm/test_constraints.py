@@ -4,6 +4,7 @@ import itertools
 import json
 import math
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -48,6 +49,20 @@ def test_the_lookahead_is_the_markov_models_weight_to_come(kind, has_state, monk
         ending = math.exp(automaton.values(np.array([prefix], dtype=int))[0])
         exact = torch.tensor([ending, *(weight([*prefix, x]) for x in range(1, 5))]).double()
         assert_close(ours, exact / exact.sum(), atol=1e-6, rtol=1e-4)
+
+
+def test_a_needed_word_is_worth_more_in_a_text_that_makes_it_rare():
+    classes, even = np.arange(4), np.full(4, 0.25)
+    markov = MarkovModel(classes, np.log(even), np.log(np.tile(even, (4, 1))))
+    automaton = matching([literal([2])], 4, "contains").as_requirement()
+    ahead = replace(lookahead.lookahead_of(automaton, markov, 4, CPU), adaptation=1.0)
+    word, ratios = int(ahead.cells[2]), torch.ones(3, len(ahead.rates))
+    by_cell = torch.zeros(3, 4).index_fill(1, torch.tensor(word), 5.0)
+    # The word is 25 times rarer than the Markov model has it, as likely, and 3.24 times likelier.
+    probs = torch.tensor([[(1 - x) / 3, (1 - x) / 3, x, (1 - x) / 3] for x in (0.01, 0.25, 0.81)])
+    shifts = ahead.adapted(0, by_cell, probs, ratios)[0] - by_cell
+    assert_close(shifts[:, word], 1 - 2 * torch.tensor([0.8, 1.0, 1.2]).log())
+    assert shifts.count_nonzero() == 3
 
 
 def test_a_mixture_meets_its_moments_whatever_the_head_does(tiny):
