@@ -75,7 +75,5 @@ def test_long_examples_use_flags_that_exist(page, capsys):
 @pytest.mark.parametrize("page", PAGES, ids=[page.name for page in PAGES])
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\(([^):#]+)#?([\w-]*)\)", page.read_text("utf-8")):
-        content = (page.parent / target).read_bytes().lower()
-        assert not anchor or f"# {anchor.replace('-', ' ')}\n".encode() in content.replace(
-            b",", b""
-        )
+        content = (page.parent / target).read_bytes().lower().replace(b",", b"")
+        assert not anchor or f"#-{anchor}\n".encode() in content.replace(b" ", b"-")

@@ -18,7 +18,7 @@ from gamrl_ray.storage import Bundle, Json
 from gamrl_ray.user_code.fingerprints import is_plug_in
 
 # A logit gap that float32 cannot tell from certainty, yet which keeps every sum finite.
-CERTAIN = 20.0
+CERTAIN = 30.0
 NEVER = -1e30
 MAX_POSITION_BIASES, MAX_HIDDEN = 20_000_000, 8192
 

@@ -110,17 +110,22 @@ def _branch(row: Tensor, chosen: Tensor, ids: int) -> tuple[Tensor, Tensor | Non
     return distinct // ids, used.cumsum(0).take(keys) - 1, distinct % ids
 
 
+def uniforms(generator: torch.Generator, *shape: int) -> Tensor:
+    """Never 0, which float32 draws once in 2²⁴: it would pick the first class, however rare."""
+    return torch.empty(shape, device=generator.device).uniform_(2**-25, 1, generator=generator)
+
+
 def categorical(log_probs: Tensor, generator: torch.Generator) -> Tensor:
     """One row a column of `[class, sequence]`, by inverting the cumulative distribution."""
     cumulative = log_probs.exp()
     if len(cumulative) > 32 and cumulative.T.is_contiguous():  # so a binary search is quicker
         cumulative = cumulative.T.cumsum_(1)
-        uniform = torch.rand(len(cumulative), 1, generator=generator, device=cumulative.device)
+        uniform = uniforms(generator, len(cumulative), 1)
         chosen = torch.searchsorted(cumulative, uniform * cumulative[:, -1:], right=True)
         return chosen[:, 0].clamp(max=len(log_probs) - 1)
     if len(cumulative) > 32:
         cumulative.cumsum_(0)
     else:  # cumsum is slow down a short first axis; a triangular product is not
         cumulative = cumulative.new_ones(len(cumulative), len(cumulative)).tril_() @ cumulative
-    uniform = torch.rand(cumulative.shape[1], generator=generator, device=cumulative.device)
+    uniform = uniforms(generator, cumulative.shape[1])
     return cumulative[:-1].le_(uniform.mul_(cumulative[-1])).sum(0).long()

@@ -71,7 +71,7 @@ class Translator(Model):
     def __init__(self, symbols: int, hidden: int, seed: int, slack: int = 10) -> None:
         super().__init__()
         self.symbols, self.hidden, self.slack = symbols, hidden, slack
-        self.max_length = MAX_LENGTH
+        self.max_length, self.floats_a_token = MAX_LENGTH, symbols
         with global_stream(seed, "initialisation"):
             self.embedding = nn.Parameter(torch.randn(symbols + 1, hidden) * hidden**-0.5)
             self.rightward, self.leftward, self.decoder = (

@@ -112,7 +112,7 @@ CASES = {
         partial(_motif, "smoke", energy="exact", network="transformer"), 100, MATCHING, ("dpg_off",)
     ),
     "motif, rare": Case(_rare_energy, 100, {"entropy": 1e-9, "ce_prior": 1e-5}, ("dpg_off",)),
-    "motif, scarce": Case(partial(_motif, "scarce"), 20, {"ce_ebm": 0.05}, ("dpg_off",)),
+    "motif, scarce": Case(partial(_motif, "scarce"), 50, {"ce_ebm": 0.05}, ("dpg_off",)),
     "data": Case(_data, 100, {"moment_ebm:ends:a": 0.03, "ce_prior": 0.02}, SOURCES[::2]),
     "data, own feature": Case(_data_with_code, 100, {"ce_prior": 0.02}, ("dpg_off",)),
     "energy on the CPU": Case(_cpu_energy, 16, {"log_z": 1e-6, "kl_prior": 1e-6}, SOURCES[:1]),

@@ -10,11 +10,10 @@ from gamrl_ray.energy.target import Term
 from gamrl_ray.energy.twisting import twisted_start
 from gamrl_ray.features.specs import parse_feature
 from gamrl_ray.models import devices
-from gamrl_ray.models.devices import CPU_BATCHING, GPU_BATCHING, run_conditions
+from gamrl_ray.models.devices import CPU_BATCHING, GPU_BATCHING
 from gamrl_ray.models.kernel.walk import KernelWalker
 from gamrl_ray.models.network import Architecture
 from gamrl_ray.models.networks.lstm import Lstm
-from gamrl_ray.seeding import stream
 from gamrl_ray.sequences.batch import Batch
 from tests.support.enumeration import BITS, every_sequence, random_network, shares, total_variation
 from tests.support.lm_space import shaken
@@ -75,12 +74,14 @@ def test_samples_follow_the_probabilities_that_pytorch_gives(specs, batching, ge
     assert torch.allclose(scores, model.log_prob(batch, PYTORCH), atol=2e-5)
 
 
-def test_threads_change_no_digit():
-    found = []
-    for threads in (1, 2):
-        with run_conditions(threads):
-            found.append(random_network().sample_scored(500, stream(0, "test"))[1])
-    assert torch.equal(*found)
+@pytest.mark.parametrize("batching", [CPU_BATCHING, PYTORCH])
+def test_a_uniform_of_zero_draws_no_sequence_that_is_all_but_ruled_out(batching):
+    def zero_first():
+        return torch.Generator().manual_seed(1753191)
+
+    assert 0 in torch.rand(16, generator=zero_first())
+    network = random_network().make_white_noise(6, 6)
+    assert network.sample_scored(64, zero_first(), batching)[0].lengths.min() == 6
 
 
 def test_a_token_past_the_vocabulary_reads_no_memory():

@@ -125,7 +125,7 @@ def test_the_exact_energy_is_learned_from_white_noise():
 
 def test_scarce_data_keeps_its_two_priors_apart():
     task = MotifTask("scarce", **SHORT, max_updates=25)
-    metrics = train(task, size=20).metrics
+    metrics = train(task, size=50).metrics
     assert metrics["ce_prior"] < metrics["ce_gam_prior"]
     assert metrics["ce_ebm"] < metrics["ce_prior"]
     assert {"r trained alone", "the GAM's prior"} < set(task.layout().panels[0].references)

@@ -10,6 +10,7 @@ import torch
 
 from gamrl_ray import Batch, DataTask, EnergyTask, UserError, load_run, train
 from gamrl_ray.algorithms import ALGORITHMS
+from gamrl_ray.algorithms.dpg_off import DpgOff
 from gamrl_ray.models.twists.stored import restore_policy
 from gamrl_ray.results.records import Replicate
 from gamrl_ray.runs.experiment import Experiment
@@ -64,8 +65,12 @@ def test_every_algorithm_runs_on_data(small, name):
 
 def test_a_policy_that_is_no_better_than_the_prior_is_warned_of(small):
     task, prepared = small
-    algorithm = Experiment(task).configured("dpg_off", 100, {"lr": 0.3})
-    outcome = task.run(prepared, Replicate(100, 0), algorithm, lambda point: None, CPU)
+
+    class Uphill(DpgOff):
+        def loss(self, samples, scores, state):
+            return -super().loss(samples, scores, state)
+
+    outcome = task.run(prepared, Replicate(100, 0), Uphill(lr=0.1), lambda point: None, CPU)
     assert "further from p than the prior" in outcome.warnings[-1]
     assert outcome.metrics["kl"] == pytest.approx(outcome.metrics["kl_prior"], abs=1e-3)
 

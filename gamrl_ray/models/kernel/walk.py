@@ -35,7 +35,7 @@ from gamrl_ray.models.kernel.twist import (
     add_twist,
     nothing,
 )
-from gamrl_ray.models.stepping import LstmWeights
+from gamrl_ray.models.stepping import LstmWeights, uniforms
 from gamrl_ray.sequences.batch import END
 
 
@@ -182,9 +182,8 @@ class KernelWalker:
         return totals
 
     def sample(self, n: int, steps: int, generator: torch.Generator) -> tuple[Tensor, Tensor]:
-        uniforms = torch.rand(math.ceil(n / WIDTH), steps, WIDTH, generator=generator)
         ids = torch.zeros(n, steps, dtype=torch.int32)
-        return ids.T, self._run(uniforms, ids)
+        return ids.T, self._run(uniforms(generator, math.ceil(n / WIDTH), steps, WIDTH), ids)
 
     def score(self, ids: Tensor, tape: Tape = NO_TAPE) -> Tensor:
         # The kernel checks no bounds.
