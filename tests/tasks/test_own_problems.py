@@ -64,13 +64,13 @@ def test_every_algorithm_runs_on_data(small, name):
 
 
 def test_a_policy_that_is_no_better_than_the_prior_is_warned_of(small):
-    task, prepared = small
+    task, prepared = replace(small[0], policy="copy"), small[1]
 
     class Uphill(DpgOff):
         def loss(self, samples, scores, state):
             return -super().loss(samples, scores, state)
 
-    outcome = task.run(prepared, Replicate(100, 0), Uphill(lr=0.1), lambda point: None, CPU)
+    outcome = task.run(prepared, Replicate(100, 0), Uphill(lr=0.02), lambda point: None, CPU)
     assert "further from p than the prior" in outcome.warnings[-1]
     assert outcome.metrics["kl"] == pytest.approx(outcome.metrics["kl_prior"], abs=1e-3)
 
