@@ -1,6 +1,6 @@
 """distilgpt2 tilted by a sentiment classifier, beside RL. PROMPTS=DIR has DExperts' prompts.
 
-Takes about an hour. PARTS picks some: dpg, sample, negative, judge, lora, ppo, grpo, rloo, moment.
+Takes two hours. PARTS picks some of those in the constant of that name.
 """
 
 import json
@@ -36,7 +36,8 @@ SST2, JUDGE = (
     "facebook/bart-large-mnli",
 )
 UNSEEN, CORRECTED, JUDGED, NEGATIVE, DRAWS = 500, 100, 100, 10, 48
-PARTS = "dpg sample negative judge lora ppo grpo rloo moment"
+PARTS = "dpg stronger sample negative judge lora ppo grpo rloo moment"
+STRONGER_KL_COEF = 0.06
 
 
 def with_error(values: Tensor) -> str:
@@ -66,7 +67,7 @@ def on_unseen(label: str, task: LmTask, lm: StoredLm, model: Model) -> None:
 def by_rl(task: LmTask, lm: StoredLm, name: str, seconds: float) -> Model:
     """From the prior, for as long as ours took in all."""
     task, started = replace(task, target_ess=32), time.process_time()
-    algorithm = replace(task.algorithms()[name], **json.loads(os.environ.get("SETTINGS", "{}")))
+    algorithm = task.algorithms()[name]
     start = LmTuned(lm.prior, task.lora_rank, 0).given(lm.contexts(task.split_prompts[0]))
     problem = Problem(lm.target, start, None)
     training = Training(problem, task.schedule_for(problem, algorithm, 10**6), algorithm.lr, 0)
@@ -141,6 +142,10 @@ def main() -> None:
             show("minutes; log Z", f"{seconds / 60:.1f}; {run.metrics['log_z_unseen']:.2f}")
             on_unseen("dpg", task, lm, lm.trained)
             on_unseen("prior", task, lm, lm.prior)
+        elif part == "stronger":
+            run, seconds = trained(stronger := replace(task, kl_coef=STRONGER_KL_COEF), part)
+            show(f"β = {STRONGER_KL_COEF}: minutes", f"{seconds / 60:.1f}")
+            on_unseen(part, stronger, run.stored.lm, run.stored.lm.trained)
         elif part == "sample":
             corrected(task, run)
         elif part == "negative":
