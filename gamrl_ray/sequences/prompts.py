@@ -1,6 +1,7 @@
 """Files of prompts, whose rows may have fields that fill {name} in a template or a feature."""
 
 import json
+import math
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -52,6 +53,8 @@ def _field(row: Json, name: str) -> str | list[str]:
         value = own[keys[key]]
     for item in _items(value):
         is_plain = isinstance(item, str | int | float) and not isinstance(item, bool)
+        # pandas writes a missing value as NaN.
+        require(not (isinstance(item, float) and math.isnan(item)), f"the field {name!r} is NaN")
         require(is_plain, f"the field {name!r} is neither text, a number nor a list of those")
     texts = [composed(str(item)) for item in _items(value)]
     return texts if isinstance(value, list) else texts[0]
@@ -71,6 +74,8 @@ def prompt_of(row: Json, text: str, template: str | None, wanted: Sequence[str])
         values = {name: ", ".join(_items(_field(row, name))) for name in named_fields(template)}
         (text,) = filled(composed(template), values)
     fields = {name: _field(row, name) for name in sorted(wanted)}
+    for name, value in fields.items():
+        require(all(_items(value)), f"the field {name!r}, which a feature needs, has an empty text")
     return Prompt(text, json.dumps(fields) if fields else "")
 
 

@@ -139,6 +139,13 @@ def test_a_field_that_a_row_lacks_is_named(rows, gamrl, tmp_path):
     assert "no field 'words'" in gamrl("sample", rows / "run", "--prompt", "a")[2]
 
 
+@pytest.mark.parametrize(("value", "cause"), [('["a", ""]', "empty text"), ("NaN", "is NaN")])
+def test_a_missing_value_is_never_a_word(rows, gamrl, tmp_path, value, cause):
+    (path := tmp_path / "new.jsonl").write_text(f'{{"topic": "a", "words": {value}}}')
+    status, _, said = gamrl("sample", rows / "run", "--prompts", path)
+    assert status == 2 and "line 1: the field 'words'" in said and cause in said
+
+
 def generated(model, tokenizer, texts, processor, n=6):
     inputs = tokenizer(texts, padding=True, return_tensors="pt", return_token_type_ids=False)
     plain = {"do_sample": True, "top_k": 0, "max_new_tokens": LENGTH, "num_return_sequences": n}
