@@ -24,7 +24,7 @@ from gamrl_ray.seeding import CPU, stream
 from gamrl_ray.sequences.batch import Batch, Prompt
 
 MODEL, OUT = "distilbert/distilgpt2", FIGURES / "constraints"
-SETS, TIMED_SETS, EACH, BANNED, SOURCES = 200, 16, 4, 1000, 100
+SETS, TIMED_SETS, EACH, BANNED, SOURCES = 200, 8, 4, 1000, 100
 NUMERAL = r"\b\d+\b"
 
 
@@ -71,19 +71,25 @@ def compare(run: Run, batches: dict[str, list[Batch]]) -> None:
 
 
 def commongen() -> None:
+    if path := given_file("COMMONGEN"):
+        run, (seen, unseen) = on_concepts(path)
+        compare(run, drawn(run, (unseen + seen[::-1])[:SETS], EACH))
+
+
+def on_concepts(path: Path) -> tuple[Run, tuple[list[Prompt], list[Prompt]]]:
+    """The run uses only the first few of training's prompts, so the others are new to it too."""
+    options = {"prompt_template": "A short sentence:", "require": "word:{concepts}"}
+    task = LmTask(MODEL, 24, prompts=path, **options)
+    return trained("commongen", task, 2000), task.split_prompts
+
+
+def serving() -> None:
     if not (path := given_file("COMMONGEN")):
         return
-    task = LmTask(
-        MODEL, 24, prompts=path, prompt_template="A short sentence:", require="word:{concepts}"
-    )
-    run, unseen = trained("commongen", task, 2000), task.split_prompts[1]
-    compare(run, drawn(run, (unseen + task.split_prompts[0][::-1])[:SETS], EACH))
+    run, (seen, _) = on_concepts(path)
     torch.set_num_threads(2)
     for number, model in enumerate(("policy", "target")):
-        started, prompts = (
-            time.perf_counter(),
-            task.split_prompts[0][300 + number * TIMED_SETS :][:TIMED_SETS],
-        )
+        started, prompts = time.perf_counter(), seen[300 + number * TIMED_SETS :][:TIMED_SETS]
         served = list(run.serve(prompts, EACH, model, 0))
         seconds = (time.perf_counter() - started) / TIMED_SETS
         log_prior = fmean(float(run.stored.lm.prior.log_prob(x.batch).mean()) for x in served)
@@ -148,6 +154,6 @@ def lists() -> None:
 
 
 def main() -> None:
-    parts = {"commongen": commongen, "translation": translation, "lists": lists}
+    parts = {each.__name__: each for each in (commongen, serving, translation, lists)}
     for name in os.environ.get("PARTS", " ".join(parts)).split():
         parts[name]()

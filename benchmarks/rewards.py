@@ -1,6 +1,6 @@
 """distilgpt2 tilted by a sentiment classifier, beside RL. PROMPTS=DIR has DExperts' prompts.
 
-Takes two hours. PARTS picks some of those in the constant of that name.
+It takes over two hours. PARTS picks some: see the constant of that name.
 """
 
 import json
@@ -151,7 +151,7 @@ def main() -> None:
         elif part == "negative":
             negative(task, lm, folder)
         elif part == "lora":
-            tuned, replicate = replace(task, policy="lora"), Replicate(4000, 0, phase="search")
+            tuned, replicate = replace(task, policy="lora"), Replicate(2000, 0, phase="search")
             prepared = tuned.prepare(replicate, CPU)
             model = tuned.run(
                 prepared, replicate, tuned.algorithms()["dpg"], lambda _: None, CPU
