@@ -25,6 +25,7 @@ from gamrl_ray.evaluation.misses import (
     policy_misses,
 )
 from gamrl_ray.evaluation.rewards import reward_figures
+from gamrl_ray.features.feature import zero_to_one
 from gamrl_ray.inference.pool import Pool
 from gamrl_ray.inference.reference import KEEP_ALL, Reference
 from gamrl_ray.models.model import Model
@@ -128,6 +129,9 @@ def _in_context(
         metrics["kl_prior"] = max(pool.kl(target.prior.log_prob(pool.batch)), 0.0)
         metrics |= {"kl_from_prior": max(gaps.mean, 0.0), "kl_from_prior_error": gaps.error}
         metrics |= moments_with_errors("ebm", observe(evaluation.features, cover))
+        # These hold under p by its definition, however few samples show it.
+        flags = (x.name for x in target.terms if x.weight is None and x.feature.span is zero_to_one)
+        metrics |= {f"moment_ebm_error:{name}": 0.0 for name in flags}
     if target.reward:
         is_plain = type(reference.proposal) is type(target.prior) and not target.requirements
         metrics |= reward_figures(target, own, cover, reference.pool if is_plain else None)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import accumulate, chain
 from typing import NamedTuple
 
 import numpy as np
@@ -63,6 +64,21 @@ class Context:
         index = torch.arange(len(inputs), device=inputs.device).repeat_interleave(times)
         return cls(inputs, index, texts, references)
 
+    @classmethod
+    def concat(cls, contexts: Sequence["Context"]) -> "Context":
+        """Where they all have the same inputs, the indices stay as they are."""
+        first, indices = contexts[0], [each.index for each in contexts]
+        if all(x.inputs is first.inputs or x._columns == first._columns for x in contexts):
+            return replace(first, index=torch.cat(indices))
+        offsets = accumulate((len(each.inputs) for each in contexts), initial=0)
+        index = torch.cat([own + offset for own, offset in zip(indices, offsets, strict=False)])
+        columns = ([*chain(*own)] for own in zip(*(x._columns for x in contexts), strict=True))
+        return cls(Batch.concat([each.inputs for each in contexts]), index, *columns)
+
+    @property
+    def _columns(self) -> list[list[str]]:
+        return [list(self.texts), list(self.references), list(self.fields)]
+
     def __getitem__(self, rows: Tensor | slice) -> "Context":
         return replace(self, index=self.index[rows])
 
@@ -96,11 +112,11 @@ class Batch:
 
     @classmethod
     def concat(cls, batches: Sequence["Batch"]) -> "Batch":
-        """Their contexts are kept if all have one, which must then have the same inputs."""
+        """Their contexts are kept if all have one."""
         width, context = max(batch.width for batch in batches), None
         contexts = [batch.context for batch in batches if batch.context]
         if len(contexts) == len(batches):
-            context = replace(contexts[0], index=torch.cat([each.index for each in contexts]))
+            context = Context.concat(contexts)
         return cls(torch.cat([batch.padded_to(width).packed for batch in batches]), context)
 
     @classmethod

@@ -100,6 +100,13 @@ def has_all(text, words):
     return set(words) <= set(re.findall(r"\w+", text))
 
 
+def test_each_sample_is_judged_by_its_own_rows_words(rows):
+    record = load_run(rows / "run").record
+    assert record.metrics["moment_policy:word:{words}"] == 1
+    assert record.metrics["moment_ebm_error:word:{words}"] == 0
+    assert not [each for each in record.warnings if "break the requirement" in each]
+
+
 @pytest.mark.parametrize("model", ["target", "policy"])
 def test_each_row_is_served_with_its_own_words(rows, gamrl, model, tmp_path):
     flags = "--prompts", rows / "rows.json", "-n", 5, "--format", "jsonl", "--model", model
