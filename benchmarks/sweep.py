@@ -20,7 +20,7 @@ def measure() -> None:
     preparing = {(x.setting.size, x.setting.seed): x.provenance["prepare_seconds"] for x in records}
     show(
         "seconds to prepare and to run",
-        f"{sum(preparing.values()):.0f} + {sum(x.cpu_seconds for x in records):.0f}",
+        f"{sum(preparing.values()):.0f} + {sum(x.seconds for x in records):.0f}",
     )
     by_cell = defaultdict(list)
     for record in (x for x in records if x.setting.phase == "eval"):
