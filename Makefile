@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
-PIP := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
+PIP := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --no-compile
+# pip would compile on one core. Some packages ship files that are not valid Python.
+COMPILE := $(BIN)/python -m compileall -qq -j 0 .venv/lib || true
 
 .PHONY: install demo test test-gpu test-cluster test-soak bench
 
@@ -11,10 +13,12 @@ install: .venv/installed
 	$(PYTHON) -m venv .venv
 	$(PIP) torch==2.13.0
 	$(PIP) --editable .
+	$(COMPILE)
 	touch $@
 
 .venv/installed-dev: .venv/installed
 	$(PIP) --editable '.[dev]'
+	$(COMPILE)
 	touch $@ .venv/installed-lm
 
 demo: .venv/installed
@@ -36,6 +40,7 @@ test: .venv/installed-dev .venv/models
 
 .venv/installed-lm: .venv/installed
 	$(PIP) --editable '.[lm]'
+	$(COMPILE)
 	touch $@
 
 # Without a .venv it installs nothing, so it also runs on a GPU machine that has no Ray.

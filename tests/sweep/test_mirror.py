@@ -26,6 +26,7 @@ FLAGS = "--preset smoke --motif 1011 --length 8 --max-updates 30 --round-updates
 FLAGS += " --algorithms dpg_off --num-samples 1 --eval-seeds 2"
 
 
+@pytest.mark.soak
 def test_a_new_head_carries_on_from_the_mirror_and_its_checkpoints(aws, tmp_path, gamrl):
     s3, uri = aws.client("s3", "us-east-1"), "s3://results/motif"
     s3.create_bucket(Bucket="results")

@@ -17,6 +17,7 @@ def starts(controls):
     return (controls / "starts").read_text().split() if (controls / "starts").exists() else []
 
 
+@pytest.mark.soak
 def test_a_sweep_survives_killed_workers_a_killed_driver_and_ctrl_c(tmp_path, gamrl):
     calm, rough = tmp_path / "calm", tmp_path / "rough"
     arguments = ["--controls", tmp_path, "--out", rough, "--num-samples=12", "--tuning-seeds=2"]
